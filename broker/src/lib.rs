@@ -1,0 +1,1 @@
+//! A partitioned, Raft-backed log that speaks the Kafka protocol.

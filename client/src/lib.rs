@@ -1,0 +1,1 @@
+//! Kafka access, a typed REST client and the administration commands.

@@ -1,0 +1,4 @@
+//! Typed settings and limits.
+
+pub mod broker;
+pub mod job;

@@ -1,0 +1,138 @@
+//! Typed descriptions of a table's `WITH` options. The planner fills them in; a runner acts on them.
+
+use std::path::PathBuf;
+
+use arrow::datatypes::SchemaRef;
+
+/// Where a source's records come from.
+#[derive(Clone, Debug)]
+pub enum SourceSpec {
+    /// `kafka` and `upsert-kafka`.
+    Topics { topics: Vec<String>, start: StartAt, layout: RecordLayout, client: KafkaClientSpec },
+    /// `filesystem`: one file, or every visible file below a folder.
+    Files { path: PathBuf, layout: RecordLayout },
+    /// `datagen`.
+    Generated(GeneratorSpec),
+}
+
+/// Where a sink's rows go.
+#[derive(Clone, Debug)]
+pub enum SinkSpec {
+    /// `kafka` and `upsert-kafka`.
+    Topic { topic: String, layout: RecordLayout, client: KafkaClientSpec },
+    /// `filesystem`: part files in a folder.
+    Files { path: PathBuf, layout: RecordLayout, overwrite: bool },
+    /// `print`: Flink's `+I[a, b]` lines.
+    Print { prefix: Option<String>, standard_error: bool },
+    /// `blackhole`.
+    Discard,
+    /// A bare `SELECT`: the final rows, for the caller.
+    Results,
+}
+
+/// Where a new job starts reading a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StartAt {
+    Earliest,
+    Latest,
+    /// The offsets of this consumer group, and the earliest where it has none.
+    GroupOffsets(String),
+    TimestampMs(i64),
+    /// (partition, offset) pairs. A partition that is not listed starts at its earliest offset.
+    Offsets(Vec<(i32, i64)>),
+}
+
+/// What a table says about its Kafka cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KafkaClientSpec {
+    /// `properties.bootstrap.servers`.
+    pub servers: Option<String>,
+}
+
+/// How the columns of `schema` map to a record's key and value. A line of a file is a value without a key.
+#[derive(Clone, Debug)]
+pub struct RecordLayout {
+    /// For a source, only the columns that the job reads. It may be empty.
+    pub schema: SchemaRef,
+    pub key: Option<RecordPart>,
+    pub value: RecordPart,
+    /// Columns that a source takes from the record itself.
+    pub metadata: Vec<(usize, RecordMetadata)>,
+    /// A record without a value is a row of weight -1 that holds only its key, in both directions.
+    /// Otherwise a source skips such a record, as Flink does.
+    pub upsert: bool,
+}
+
+/// The key or the value of a record. A column in both is read from the value, if there is one.
+#[derive(Clone, Debug)]
+pub struct RecordPart {
+    pub format: Format,
+    /// Each column's index in the layout's schema, and its name in the encoded record.
+    pub fields: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordMetadata {
+    /// STRING.
+    Topic,
+    /// INT.
+    Partition,
+    /// BIGINT.
+    Offset,
+    /// TIMESTAMP_LTZ(3).
+    Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Format {
+    Json(JsonOptions),
+    Raw(RawOptions),
+}
+
+/// Flink's `json.*` options.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JsonOptions {
+    pub fail_on_missing_field: bool,
+    pub ignore_parse_errors: bool,
+    /// Affects writing only: both spellings are always read.
+    pub iso_timestamps: bool,
+    pub decimal_as_plain_number: bool,
+    pub omit_null_fields: bool,
+}
+
+/// Flink's `raw.*` options. Text is UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawOptions {
+    pub little_endian: bool,
+}
+
+/// Flink's `datagen` options.
+#[derive(Clone, Debug)]
+pub struct GeneratorSpec {
+    /// Only the columns that the job reads. It may be empty.
+    pub schema: SchemaRef,
+    /// One for each column of `schema`.
+    pub fields: Vec<FieldGenerator>,
+    pub rows_per_second: u64,
+    /// The lesser of `number-of-rows` and the shortest sequence, read or not. `None` never ends.
+    pub rows: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum FieldGenerator {
+    /// `start`, `start + 1` and so on, as a number or as text.
+    Sequence { start: i64 },
+    Random(RandomField),
+}
+
+/// `None` leaves Flink's default for the column's type.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RandomField {
+    /// Inclusive bounds, as written, so that no precision is lost before the type is known.
+    pub min: Option<String>,
+    pub max: Option<String>,
+    pub length: Option<usize>,
+    pub variable_length: bool,
+    pub max_past_ms: i64,
+    pub null_rate: f64,
+}

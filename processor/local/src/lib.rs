@@ -1,0 +1,1 @@
+//! Runs a job over bounded input in one process, with no broker.

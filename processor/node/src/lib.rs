@@ -1,0 +1,1 @@
+//! A processor node: shards, their state and the REST API.

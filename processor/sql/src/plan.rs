@@ -1,0 +1,86 @@
+//! What the planner takes and gives.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use trift_connectors::{SinkSpec, SourceSpec};
+use trift_dataflow::{Graph, NodeId};
+
+#[derive(Clone, Debug)]
+pub struct PlanOptions {
+    pub target: Target,
+}
+
+/// Where the plan will run, which decides the connectors and statements that it may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A deployed job.
+    Cluster,
+    /// `trift run --mode streaming`.
+    LocalStreaming,
+    /// `trift run --mode batch`.
+    LocalBatch,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub graph: Arc<Graph>,
+    /// One for each table that is read, however many statements read it.
+    pub sources: Vec<PlannedSource>,
+    /// In the script's order. Materialized views are not here, but in the graph.
+    pub sinks: Vec<PlannedSink>,
+    pub settings: JobSettings,
+    /// What was accepted and ignored, each with its position.
+    pub notices: Vec<String>,
+    /// The script's tokens without comments or layout. Two scripts with equal ones are the same job.
+    pub canonical_text: String,
+}
+
+#[derive(Debug)]
+pub struct PlannedSource {
+    pub node: NodeId,
+    pub table: String,
+    /// Of the table's `CREATE`, for a runner that refuses it.
+    pub position: Position,
+    pub spec: SourceSpec,
+}
+
+#[derive(Debug)]
+pub struct PlannedSink {
+    /// Its schema in the graph names the columns.
+    pub node: NodeId,
+    /// Empty for a bare `SELECT`.
+    pub table: String,
+    pub position: Position,
+    pub spec: SinkSpec,
+}
+
+/// The `SET` keys that a runner acts on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobSettings {
+    /// `trift.idle-timeout`. `None`, from a zero, means that no partition is ever idle.
+    pub idle_timeout: Option<Duration>,
+    /// `trift.shards`.
+    pub shards: Option<usize>,
+}
+
+/// A place in a script. Both count from 1, and a column counts characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: u64,
+    pub column: u64,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}, column {}", self.line, self.column)
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{position}: {message}")]
+pub struct SqlError {
+    pub position: Position,
+    pub message: String,
+}
