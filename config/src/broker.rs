@@ -1,1 +1,107 @@
-//! Broker settings.
+//! The broker's settings and limits.
+
+use std::path::PathBuf;
+
+/// What one broker node is started with.
+#[derive(Clone, Debug)]
+pub struct BrokerSettings {
+    /// The folder that holds everything the node stores. One process at a time may use it.
+    pub data_dir: PathBuf,
+    /// Where to listen for Kafka clients, as `HOST:PORT`. Port 0 takes any free port.
+    pub kafka_addr: String,
+    /// The `HOST:PORT` that clients are told to use. `None` tells each the address that it reached.
+    pub advertise: Option<String>,
+    /// Where to serve `/healthz`, `/readyz` and `/metrics`. `None` when the host process serves them.
+    pub http_addr: Option<String>,
+    /// The broker id that clients see. A data folder keeps the id it was created with.
+    pub node_id: i32,
+    /// Whether a client may create a topic by asking for its metadata, as producers do.
+    pub auto_create_topics: bool,
+    /// The partitions of a topic whose creator names no count.
+    pub default_partitions: i32,
+}
+
+impl Default for BrokerSettings {
+    fn default() -> Self {
+        Self {
+            data_dir: PathBuf::from("./trift-data"),
+            kafka_addr: "127.0.0.1:9092".to_owned(),
+            advertise: None,
+            http_addr: Some("127.0.0.1:9644".to_owned()),
+            node_id: 1,
+            auto_create_topics: true,
+            default_partitions: 1,
+        }
+    }
+}
+
+/// The bounds on what clients can make a broker hold or do.
+pub mod limits {
+    use std::time::Duration;
+
+    /// One request frame, as in Kafka. A larger one closes its connection.
+    pub const MAX_REQUEST_BYTES: usize = 100 << 20;
+
+    /// The elements of all arrays in one request. An element of one byte can decode to a hundred.
+    pub const MAX_REQUEST_ELEMENTS: usize = 200_000;
+
+    /// Unanswered requests on one connection. At the bound the broker stops reading from it.
+    pub const MAX_REQUESTS_IN_FLIGHT: usize = 64;
+
+    /// The bytes of one connection's unanswered requests. At the bound the broker stops reading from it.
+    pub const MAX_BYTES_IN_FLIGHT: usize = MAX_REQUEST_BYTES;
+
+    /// A record batch, where its topic sets no `max.message.bytes`. Kafka's default, which clients assume.
+    pub const DEFAULT_MAX_BATCH_BYTES: usize = (1 << 20) + 12;
+
+    /// The greatest `max.message.bytes` that takes effect: a batch must fit a request.
+    pub const MAX_BATCH_BYTES: usize = 64 << 20;
+
+    /// A batch's records once decompressed. A batch that inflates beyond this is refused.
+    pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
+
+    /// The records of one fetch response, whatever the client asks for. Kafka's default.
+    pub const MAX_FETCH_BYTES: usize = 55 << 20;
+
+    /// How long a fetch may be parked or a write awaited, whatever the client asks for.
+    pub const MAX_REQUEST_WAIT: Duration = Duration::from_secs(300);
+
+    /// A segment file, where its topic sets no `segment.bytes`. Start-up reads at most one per partition.
+    pub const DEFAULT_SEGMENT_BYTES: u64 = 128 << 20;
+
+    /// Partitions on one node. Each costs a Raft group and a folder.
+    pub const MAX_PARTITIONS: usize = 10_000;
+
+    /// A topic's name, as in Kafka.
+    pub const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+    /// A group, transactional or instance id, or a protocol's name. All are held in memory, and old protocol versions
+    /// must be able to carry them with a suffix.
+    pub const MAX_ID_BYTES: usize = 16 << 10;
+
+    /// The shortest group session. Kafka's is 6 s; processors use 2 s to notice a dead peer sooner.
+    pub const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
+
+    /// The longest group session, as in Kafka. A dead member holds its partitions for this long.
+    pub const MAX_SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+    /// Members of one group. The leader receives all their subscriptions in one response.
+    pub const MAX_GROUP_MEMBERS: usize = 10_000;
+
+    /// The text stored with a committed offset, as in Kafka.
+    pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;
+
+    /// The longest transaction. An abandoned one holds back readers of its partitions for this long.
+    /// Kafka's is 15 minutes, which refuses the hour that Flink's sink asks for by default.
+    pub const MAX_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+    /// Batches remembered per producer and partition, to recognise retries. Clients keep at most five in flight.
+    pub const REMEMBERED_BATCHES: usize = 5;
+
+    /// Producers remembered per partition. At the bound, those silent for longest are forgotten.
+    pub const MAX_PRODUCERS_PER_PARTITION: usize = 10_000;
+
+    const _: () = assert!(DEFAULT_MAX_BATCH_BYTES <= MAX_BATCH_BYTES && MAX_BATCH_BYTES < MAX_REQUEST_BYTES);
+    const _: () = assert!(MAX_BATCH_BYTES <= MAX_DECOMPRESSED_BYTES && MAX_REQUEST_BYTES <= MAX_BYTES_IN_FLIGHT);
+    const _: () = assert!(crate::job::MAX_INTERNAL_RECORD_BYTES < MAX_BATCH_BYTES);
+}
