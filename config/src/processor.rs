@@ -1,0 +1,37 @@
+//! A processor node's settings.
+
+use std::path::PathBuf;
+
+/// What one processor node is started with.
+#[derive(Clone, Debug)]
+pub struct ProcessorSettings {
+    /// The folder that caches the state of jobs. One process at a time may use it, and wiping it changes no answer.
+    pub data_dir: PathBuf,
+    /// The Kafka brokers to start from, as `HOST:PORT` separated by commas.
+    pub brokers: String,
+    /// Where to serve the REST API, as `HOST:PORT`. Port 0 takes any free port.
+    pub http_addr: String,
+    /// The `HOST:PORT` at which other processors reach this one. `None` means its own address.
+    pub advertise_http: Option<String>,
+    /// The folders under which deployed jobs may read files. With none, they may read no file.
+    pub file_roots: Vec<PathBuf>,
+    /// The memory for job state, in MiB. What does not fit is read from the data folder.
+    pub state_cache_mib: usize,
+    /// Whether a job file that differs from the stored job of its name replaces that job and its state,
+    /// instead of failing the start.
+    pub replace: bool,
+}
+
+impl Default for ProcessorSettings {
+    fn default() -> Self {
+        Self {
+            data_dir: PathBuf::from("./trift-data"),
+            brokers: "127.0.0.1:9092".to_owned(),
+            http_addr: "127.0.0.1:8080".to_owned(),
+            advertise_http: None,
+            file_roots: Vec::new(),
+            state_cache_mib: 256,
+            replace: false,
+        }
+    }
+}
