@@ -1,5 +1,25 @@
 //! What tables read and write: formats, files and generated rows.
+//!
+//! A [`Decoder`] turns records into Arrow batches and an [`Encoder`] turns them back. Neither knows of Kafka.
 
+mod cells;
+mod column;
+mod decoder;
+mod encoder;
+mod files;
+mod generator;
+mod json;
+mod number;
+mod print;
+mod raw;
 mod spec;
+mod time;
 
+pub use column::parse_text;
+pub use decoder::{Decoded, Decoder, Record};
+pub use encoder::Encoder;
+pub use files::{Chunk, LineReader, list_files};
+pub use generator::Generator;
+pub use json::JsonRows;
+pub use print::print_lines;
 pub use spec::*;

@@ -121,7 +121,9 @@ pub struct GeneratorSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub enum FieldGenerator {
     /// `start`, `start + 1` and so on, as a number or as text.
-    Sequence { start: i64 },
+    Sequence {
+        start: i64,
+    },
     Random(RandomField),
 }
 

@@ -1,0 +1,209 @@
+//! Records in, one batch out. A record that cannot be read costs only itself.
+
+use std::mem;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use trift_dataflow::Batch;
+
+use crate::column::{Column, finish_batch};
+use crate::json::JsonReader;
+use crate::raw;
+use crate::spec::{Format, RawOptions, RecordLayout, RecordMetadata};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+}
+
+/// Origins and failures number the pushes since the last [`Decoder::finish`], from 0 and in order.
+#[derive(Debug)]
+pub struct Decoded {
+    /// Always has origins. A record may give no row, or several if it is a JSON array.
+    pub batch: Batch,
+    /// The records that left no row, and why. Those that `ignore-parse-errors` skips are not among them.
+    pub failures: Vec<(u32, String)>,
+}
+
+/// Invariant: between pushes, every column has as many rows as `origins`.
+pub struct Decoder {
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    value: PartReader,
+    /// Only the key's columns that the value lacks, if there are any.
+    key_beside_value: Option<PartReader>,
+    /// The whole key, for the deletions of an upsert table.
+    key_alone: Option<PartReader>,
+    metadata: Vec<(usize, RecordMetadata)>,
+    /// The columns that the value does not fill.
+    beside_value: Vec<usize>,
+    pushes: u32,
+    origins: Vec<u32>,
+    deletions: Vec<usize>,
+    failures: Vec<(u32, String)>,
+}
+
+struct Failure {
+    reason: String,
+    ignored: bool,
+}
+
+impl Decoder {
+    pub fn new(layout: &RecordLayout) -> Self {
+        let schema = &layout.schema;
+        let in_value = |column: usize| layout.value.fields.iter().any(|(index, _)| *index == column);
+        let key_beside_value = layout.key.as_ref().and_then(|key| {
+            let fields: Vec<_> = key.fields.iter().filter(|(column, _)| !in_value(*column)).cloned().collect();
+            (!fields.is_empty()).then(|| PartReader::new(schema, &key.format, &fields))
+        });
+        let deleting_key = layout.key.as_ref().filter(|_| layout.upsert);
+        Self {
+            schema: schema.clone(),
+            columns: schema.fields().iter().map(|field| Column::new(field.data_type())).collect(),
+            value: PartReader::new(schema, &layout.value.format, &layout.value.fields),
+            key_beside_value,
+            key_alone: deleting_key.map(|key| PartReader::new(schema, &key.format, &key.fields)),
+            metadata: layout.metadata.clone(),
+            beside_value: (0..schema.fields().len()).filter(|&column| !in_value(column)).collect(),
+            pushes: 0,
+            origins: Vec::new(),
+            deletions: Vec::new(),
+            failures: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, record: &Record) {
+        let first_row = self.origins.len();
+        let added = match record.value {
+            Some(value) => self.read_insertion(record, value, first_row),
+            None => self.read_deletion(record, first_row),
+        };
+        match added {
+            Ok(1) => self.origins.push(self.pushes),
+            Ok(rows) => self.origins.resize(first_row + rows, self.pushes),
+            Err(failure) => {
+                self.columns.iter_mut().for_each(|column| column.truncate(first_row));
+                if !failure.ignored {
+                    self.failures.push((self.pushes, failure.reason));
+                }
+            }
+        }
+        self.pushes += 1;
+    }
+
+    /// Pushes a line of a file. A blank one gives no row in JSON, but keeps its number.
+    pub fn push_line(&mut self, line: &[u8]) {
+        if matches!(self.value, PartReader::Json(_)) && line.iter().all(u8::is_ascii_whitespace) {
+            self.pushes += 1;
+        } else {
+            self.push(&Record { value: Some(line), ..Record::default() });
+        }
+    }
+
+    pub fn finish(&mut self) -> Decoded {
+        let rows = self.origins.len();
+        let origins = mem::replace(&mut self.origins, Vec::with_capacity(rows + rows / 8));
+        let weights = (!self.deletions.is_empty()).then(|| {
+            let mut weights = vec![1_i64; rows];
+            self.deletions.drain(..).for_each(|row| weights[row] = -1);
+            weights.into()
+        });
+        self.pushes = 0;
+        let rows = finish_batch(&self.schema, &mut self.columns, rows);
+        Decoded {
+            batch: Batch { rows, weights, origins: Some(origins.into()) },
+            failures: mem::take(&mut self.failures),
+        }
+    }
+
+    #[inline]
+    fn read_insertion(&mut self, record: &Record, value: &[u8], first_row: usize) -> Result<usize, Failure> {
+        let rows = self.value.read(value, &mut self.columns, first_row)?;
+        if self.beside_value.is_empty() {
+            return Ok(rows);
+        }
+        for row in first_row..first_row + rows {
+            if let (Some(reader), Some(key)) = (&mut self.key_beside_value, record.key) {
+                reader.read_key(key, &mut self.columns, row)?;
+            }
+            self.read_metadata(record)?;
+            self.beside_value.iter().for_each(|&column| pad(&mut self.columns[column], row));
+        }
+        Ok(rows)
+    }
+
+    fn read_deletion(&mut self, record: &Record, row: usize) -> Result<usize, Failure> {
+        let Some(reader) = &mut self.key_alone else { return Ok(0) };
+        let no_key = || Failure { reason: "the record has neither a key nor a value".into(), ignored: false };
+        reader.read_key(record.key.ok_or_else(no_key)?, &mut self.columns, row)?;
+        self.read_metadata(record)?;
+        self.columns.iter_mut().for_each(|column| pad(column, row));
+        self.deletions.push(row);
+        Ok(1)
+    }
+
+    fn read_metadata(&mut self, record: &Record) -> Result<(), Failure> {
+        for &(index, metadata) in &self.metadata {
+            let column = &mut self.columns[index];
+            let pushed = match (metadata, record.timestamp_ms) {
+                (RecordMetadata::Topic, _) => column.push_text(record.topic.as_bytes()),
+                (RecordMetadata::Partition, _) => column.push_integer(record.partition.into()),
+                (RecordMetadata::Offset, _) => column.push_integer(record.offset),
+                (RecordMetadata::Timestamp, Some(timestamp_ms)) => column.push_millis(timestamp_ms),
+                (RecordMetadata::Timestamp, None) => Ok(()),
+            };
+            let explain = |mismatch| column.explain(mismatch, format!("the record's {metadata:?}").as_bytes());
+            pushed.map_err(|mismatch| Failure { reason: explain(mismatch), ignored: false })?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives a column that lacks row number `row` a NULL there.
+fn pad(column: &mut Column, row: usize) {
+    if column.len() == row {
+        column.push_null();
+    }
+}
+
+enum PartReader {
+    Json(JsonReader),
+    /// Without a field if the job does not read it.
+    Raw(Option<(usize, String)>, RawOptions),
+}
+
+impl PartReader {
+    fn new(schema: &Schema, format: &Format, fields: &[(usize, String)]) -> Self {
+        match format {
+            Format::Json(options) => Self::Json(JsonReader::new(schema, fields, options)),
+            Format::Raw(options) => Self::Raw(fields.first().cloned(), options.clone()),
+        }
+    }
+
+    /// Appends to its own columns, which hold `row` rows, and says how many it added.
+    #[inline]
+    fn read(&mut self, bytes: &[u8], columns: &mut [Column], row: usize) -> Result<usize, Failure> {
+        match self {
+            Self::Json(json) => {
+                json.read(bytes, columns, row).map_err(|reason| Failure { reason, ignored: json.ignores_errors() })
+            }
+            Self::Raw(None, _) => Ok(1),
+            Self::Raw(Some((column, name)), options) => match raw::read(bytes, &mut columns[*column], options) {
+                Ok(()) => Ok(1),
+                Err(reason) => Err(Failure { reason: format!("field `{name}`: {reason}"), ignored: false }),
+            },
+        }
+    }
+
+    fn read_key(&mut self, key: &[u8], columns: &mut [Column], row: usize) -> Result<(), Failure> {
+        match self.read(key, columns, row) {
+            Ok(1) => Ok(()),
+            Ok(rows) => Err(Failure { reason: format!("the key holds {rows} objects instead of one"), ignored: false }),
+            Err(failure) => Err(Failure { reason: format!("in the key, {}", failure.reason), ..failure }),
+        }
+    }
+}
