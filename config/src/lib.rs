@@ -1,5 +1,7 @@
 //! Typed settings and limits.
 
+pub mod address;
 pub mod broker;
 pub mod job;
+pub mod layers;
 pub mod processor;
