@@ -127,11 +127,17 @@ pub(crate) enum Operator {
     Unnest(Unnest),
     Aggregate(Aggregate),
     /// Turns upserts into retractions and insertions.
-    Normalize { key: Vec<usize> },
+    Normalize {
+        key: Vec<usize>,
+    },
     /// Turns retractions and insertions into upserts, on a key that is provably the input's.
-    Upserts { key: Vec<usize> },
+    Upserts {
+        key: Vec<usize>,
+    },
     /// The same on any other key.
-    CountedUpserts { key: Vec<usize> },
+    CountedUpserts {
+        key: Vec<usize>,
+    },
     View(View),
     Sink,
 }
@@ -251,9 +257,8 @@ impl Graph {
         if !self.is_updating(input) {
             return self.sink(label, input);
         }
-        let proven = self.nodes[input.0].key.as_ref().is_some_and(|unique| {
-            unique.iter().all(|column| key.contains(column))
-        });
+        let proven =
+            self.nodes[input.0].key.as_ref().is_some_and(|unique| unique.iter().all(|column| key.contains(column)));
         let operator = if proven { Operator::Upserts { key } } else { Operator::CountedUpserts { key } };
         let upserts = self.add(&format!("{label}/upserts"), Some(input), operator, self.shape(input))?;
         self.sink(label, upserts)

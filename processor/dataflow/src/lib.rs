@@ -4,13 +4,30 @@
 //! Nothing here does I/O or reads a clock: a runner feeds a shard and carries out the [`Effects`] that it returns.
 
 mod batch;
+mod codec;
+mod effects;
 mod error;
 mod expression;
 mod graph;
+mod key_table;
+mod operators;
+mod progress;
+mod shard;
+mod shuffle;
+mod state;
+#[cfg(test)]
+mod tests;
 
 pub use batch::Batch;
+pub use codec::{RowDecoder, encode_rows};
+pub use effects::{Effects, Reject, RejectKind};
 pub use error::Error;
 pub use expression::{Expr, Expression};
 pub use graph::{
     Aggregate, AggregateCall, AggregateFunction, EventTime, Graph, NodeId, OperatorId, Source, Tumble, Unnest, View,
 };
+pub use operators::{CountedRow, Prepared};
+pub use progress::{Activity, Progress, WatermarkMerger};
+pub use shard::{Durability, Shard};
+pub use shuffle::{Message, Payload, shard_of};
+pub use state::{Changes, Entry, Keyspace, Store};

@@ -1,0 +1,83 @@
+//! The operators. A stateless one is a function of a batch. A keyed one has two halves, which an [`Exchange`] joins.
+
+mod aggregate;
+mod exchange;
+mod keyed_rows;
+mod project;
+mod source;
+mod unnest;
+mod upserts;
+mod view;
+
+use arrow::array::RecordBatch;
+
+pub(crate) use self::exchange::Exchange;
+pub use self::keyed_rows::CountedRow;
+pub(crate) use self::project::{filter, project};
+pub use self::source::Prepared;
+pub(crate) use self::unnest::unnest;
+use crate::batch::Batch;
+use crate::effects::Rejects;
+use crate::error::Result;
+use crate::state::Changes;
+
+/// Rows in a batch that an operator makes: enough to hide the cost of a call, few enough to stay in the CPU's cache.
+const BATCH_ROWS: usize = 8192;
+
+/// The half of a keyed operator that runs where its input is.
+trait Sender: Send {
+    fn push(&mut self, batch: &Batch, lateness: Lateness<'_>, rejects: &mut Rejects<'_>) -> Result<()>;
+
+    /// All that was pushed since the last drain, with encoded keys as the first column.
+    fn drain(&mut self) -> Result<Vec<RecordBatch>>;
+
+    fn pending_bytes(&self) -> usize;
+}
+
+/// The half that runs where the key's state is.
+trait Receiver: Send {
+    /// `watermark` is the one that the last flush was given.
+    fn apply(&mut self, rows: &RecordBatch, watermark: i64, rejects: &mut Rejects<'_>) -> Result<()>;
+
+    /// The step's output. Its changes to state go to `changes`.
+    fn flush(&mut self, watermark: i64, changes: &mut Changes) -> Result<Vec<Batch>>;
+
+    fn pending_bytes(&self) -> usize;
+
+    /// The event time of the earliest row that it has yet to emit.
+    fn earliest_held(&self) -> Option<i64> {
+        None
+    }
+
+    fn cached_bytes(&self) -> usize {
+        0
+    }
+
+    /// Forgets what the store will hold once this step commits.
+    fn evict(&mut self) {}
+}
+
+/// The watermarks by which a pushed row is judged.
+#[derive(Clone, Copy)]
+struct Lateness<'a> {
+    /// For each origin, its partition's watermark at its offset. It may be empty.
+    by_origin: &'a [i64],
+    /// The operator's own, which is ahead only after idleness.
+    operator: i64,
+}
+
+impl Lateness<'_> {
+    fn watermark(&self, origin: Option<u32>) -> i64 {
+        let own = origin.and_then(|origin| self.by_origin.get(origin as usize));
+        own.map_or(self.operator, |&own| own.max(self.operator))
+    }
+}
+
+/// Timestamps, in whatever zone, as plain milliseconds.
+fn milliseconds(timestamps: &dyn arrow::array::Array) -> Result<arrow::array::Int64Array> {
+    use arrow::array::AsArray;
+    use arrow::datatypes::TimestampMillisecondType;
+    let typed = timestamps.as_primitive_opt::<TimestampMillisecondType>();
+    let typed = typed.ok_or_else(|| crate::Error::Unsupported("event time must be in milliseconds".into()))?;
+    Ok(typed.reinterpret_cast())
+}

@@ -1,0 +1,156 @@
+//! Between upserts, where a key's latest row replaces the one before, and retractions with insertions.
+
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::Receiver;
+use super::keyed_rows::{Change, CountedRow, Received, decode_changes, row_digest};
+use crate::batch::Batch;
+use crate::effects::Rejects;
+use crate::error::{Error, Result};
+use crate::shuffle::key_group;
+use crate::state::{Backing, Changes, StateMap};
+
+/// Remembers each key's row, in order to retract it when the next upsert comes.
+pub(super) struct Normalize {
+    schema: SchemaRef,
+    rows: StateMap,
+    received: Received,
+}
+
+impl Normalize {
+    pub(super) fn new(schema: SchemaRef, backing: Backing) -> Self {
+        Self { schema, rows: StateMap::new(backing), received: Received::default() }
+    }
+}
+
+impl Receiver for Normalize {
+    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+        self.received.add(rows)
+    }
+
+    fn flush(&mut self, _: i64, changes: &mut Changes) -> Result<Vec<Batch>> {
+        let mut output = Vec::new();
+        for last in std::mem::take(&mut self.received).last_of_each_key() {
+            let (before, after) = (self.rows.get(last.key)?, (last.weight > 0).then(|| last.row.to_vec()));
+            if before != after {
+                output.extend(before.map(|row| (row, -1)));
+                output.extend(after.clone().map(|row| (row, 1)));
+                self.rows.write(key_group(last.key), last.key.to_vec(), after);
+            }
+        }
+        self.rows.checkpoint(changes);
+        decode_changes(&self.schema, &output)
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.received.bytes
+    }
+}
+
+/// Passes on each key's last change. It needs no state, since one shard sees all of a key's changes in order.
+pub(super) struct Upserts {
+    schema: SchemaRef,
+    received: Received,
+}
+
+impl Upserts {
+    pub(super) fn new(schema: SchemaRef) -> Self {
+        Self { schema, received: Received::default() }
+    }
+}
+
+impl Receiver for Upserts {
+    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+        self.received.add(rows)
+    }
+
+    fn flush(&mut self, _: i64, _: &mut Changes) -> Result<Vec<Batch>> {
+        let received = std::mem::take(&mut self.received);
+        let output: Vec<_> =
+            received.last_of_each_key().into_iter().map(|last| (last.row, last.weight.signum())).collect();
+        decode_changes(&self.schema, &output)
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.received.bytes
+    }
+}
+
+/// Upserts on a key that rows from several shards may share, so that one row's insertion can overtake another's
+/// retraction. It keeps every live row of a key, and shows the one inserted last.
+///
+/// An entry's key is the upsert key and the row's digest. Its value is the row's rank in order of insertion, as 8
+/// big-endian bytes, then a [`CountedRow`].
+pub(super) struct CountedUpserts {
+    schema: SchemaRef,
+    entries: StateMap,
+    received: Received,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    rank: u64,
+    counted: CountedRow<'a>,
+}
+
+impl CountedUpserts {
+    pub(super) fn new(schema: SchemaRef, backing: Backing) -> Self {
+        Self { schema, entries: StateMap::new(backing), received: Received::default() }
+    }
+
+    /// Applies one key's changes, and gives the upsert that they amount to.
+    fn settle(&mut self, key: &[u8], changes: &[Change<'_>]) -> Result<Option<(Vec<u8>, i64)>> {
+        let stored = self.entries.with_prefix(key)?;
+        let mut candidates = BTreeMap::new();
+        for (entry_key, value) in &stored {
+            let (rank, counted) = value.split_first_chunk().ok_or(Error::Damaged("a stored row has no rank"))?;
+            let candidate = Candidate { rank: u64::from_be_bytes(*rank), counted: CountedRow::decode(counted)? };
+            candidates.insert(entry_key.clone(), candidate);
+        }
+        let before = newest(&candidates);
+        let mut last_rank = before.map_or(0, |newest| newest.rank);
+        for change in changes {
+            let entry_key = [key, &row_digest(change.row)].concat();
+            let absent = Candidate { rank: 0, counted: CountedRow { count: 0, row: change.row } };
+            let candidate = candidates.entry(entry_key.clone()).or_insert(absent);
+            candidate.counted.count += change.weight;
+            if change.weight > 0 {
+                last_rank += 1;
+                candidate.rank = last_rank;
+            }
+            let value = [&candidate.rank.to_be_bytes(), candidate.counted.encode().as_slice()].concat();
+            self.entries.write(key_group(key), entry_key, (candidate.counted.count != 0).then_some(value));
+        }
+        Ok(match (before.map(|shown| shown.counted.row), newest(&candidates).map(|shown| shown.counted.row)) {
+            (before, after) if before == after => None,
+            (_, Some(after)) => Some((after.to_vec(), 1)),
+            (before, None) => before.map(|row| (row.to_vec(), -1)),
+        })
+    }
+}
+
+fn newest<'a>(candidates: &BTreeMap<Vec<u8>, Candidate<'a>>) -> Option<Candidate<'a>> {
+    candidates.values().filter(|candidate| candidate.counted.count > 0).max_by_key(|candidate| candidate.rank).copied()
+}
+
+impl Receiver for CountedUpserts {
+    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+        self.received.add(rows)
+    }
+
+    fn flush(&mut self, _: i64, changes: &mut Changes) -> Result<Vec<Batch>> {
+        let mut output = Vec::new();
+        for of_one_key in std::mem::take(&mut self.received).by_key(|change| vec![change], Vec::push) {
+            output.extend(self.settle(of_one_key[0].key, &of_one_key)?);
+        }
+        self.entries.checkpoint(changes);
+        decode_changes(&self.schema, &output)
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.received.bytes
+    }
+}

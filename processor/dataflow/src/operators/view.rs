@@ -1,0 +1,75 @@
+//! Materialized views: rows kept in state as [`CountedRow`]s, for the runner to serve.
+
+use arrow::array::RecordBatch;
+
+use super::Receiver;
+use super::keyed_rows::{CountedRow, Received};
+use crate::batch::Batch;
+use crate::effects::Rejects;
+use crate::error::Result;
+use crate::state::{Backing, Changes};
+
+/// A view whose key is provably its input's. A key's last change decides, so no state is read.
+pub(super) struct KeyedView {
+    backing: Backing,
+    received: Received,
+}
+
+impl KeyedView {
+    pub(super) fn new(backing: Backing) -> Self {
+        Self { backing, received: Received::default() }
+    }
+}
+
+impl Receiver for KeyedView {
+    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+        if self.backing.is_durable() { self.received.add(rows) } else { Ok(()) }
+    }
+
+    fn flush(&mut self, _: i64, changes: &mut Changes) -> Result<Vec<Batch>> {
+        for last in std::mem::take(&mut self.received).last_of_each_key() {
+            let value = (last.weight > 0).then(|| CountedRow { count: 1, row: last.row }.encode());
+            changes.write_keyed(self.backing.keyspace, last.key, value.as_deref());
+        }
+        Ok(Vec::new())
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.received.bytes
+    }
+}
+
+/// A view without a key: each distinct row with its count, under the row's digest.
+pub(super) struct CountedView {
+    backing: Backing,
+    received: Received,
+}
+
+impl CountedView {
+    pub(super) fn new(backing: Backing) -> Self {
+        Self { backing, received: Received::default() }
+    }
+}
+
+impl Receiver for CountedView {
+    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+        if self.backing.is_durable() { self.received.add(rows) } else { Ok(()) }
+    }
+
+    fn flush(&mut self, _: i64, changes: &mut Changes) -> Result<Vec<Batch>> {
+        let received = std::mem::take(&mut self.received);
+        let sums = received.by_key(|change| change, |sum, change| sum.weight += change.weight);
+        for sum in sums.into_iter().filter(|sum| sum.weight != 0) {
+            let before =
+                self.backing.get(sum.key)?.map_or(Ok(0), |value| CountedRow::decode(&value).map(|row| row.count))?;
+            let count = before + sum.weight;
+            let value = (count != 0).then(|| CountedRow { count, row: sum.row }.encode());
+            changes.write_keyed(self.backing.keyspace, sum.key, value.as_deref());
+        }
+        Ok(Vec::new())
+    }
+
+    fn pending_bytes(&self) -> usize {
+        self.received.bytes
+    }
+}

@@ -1,0 +1,124 @@
+//! Event time's progress, and how several inputs' progress becomes one.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+/// How far a stream has got. A watermark never moves back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub watermark: i64,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Active = 0,
+    /// Read to its end and silent, so it holds nothing back.
+    Idle = 1,
+    /// It can never carry a row, as on a shard that has none of a source's partitions.
+    Absent = 2,
+}
+
+impl Progress {
+    pub const START: Self = Self::active(i64::MIN);
+    /// The end of bounded input, which closes every window.
+    pub const END: Self = Self::active(i64::MAX);
+    pub const ENCODED_LEN: usize = 9;
+
+    pub const fn active(watermark: i64) -> Self {
+        Self { watermark, activity: Activity::Active }
+    }
+
+    pub(crate) fn is_end(self) -> bool {
+        self.watermark == i64::MAX
+    }
+
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.watermark.to_be_bytes());
+        out.push(self.activity as u8);
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let (watermark, activity) = match bytes.split_first_chunk() {
+            Some((watermark, [0])) => (watermark, Activity::Active),
+            Some((watermark, [1])) => (watermark, Activity::Idle),
+            Some((watermark, [2])) => (watermark, Activity::Absent),
+            _ => return Err(Error::Damaged("a watermark cannot be read")),
+        };
+        Ok(Self { watermark: i64::from_be_bytes(*watermark), activity })
+    }
+}
+
+/// The least watermark of the active inputs or, when all are idle, the greatest.
+///
+/// When the first of all-idle inputs wakes, the others count as active for a fresh timeout. After a pause in all
+/// traffic they are probably about to wake too, and the first one would make their rows late.
+#[derive(Clone, Debug)]
+pub struct WatermarkMerger {
+    inputs: Vec<Progress>,
+    watermark: i64,
+    idle_timeout: Duration,
+    idle_ones_count_until: Duration,
+}
+
+impl WatermarkMerger {
+    pub fn new(inputs: usize, idle_timeout: Duration) -> Self {
+        let inputs = vec![Progress::START; inputs];
+        Self { inputs, watermark: i64::MIN, idle_timeout, idle_ones_count_until: Duration::ZERO }
+    }
+
+    pub fn input(&self, input: usize) -> Progress {
+        self.inputs[input]
+    }
+
+    /// `now` is the runner's monotonic time, from any start.
+    pub fn update(&mut self, input: usize, progress: Progress, now: Duration) {
+        let all_rest = self.inputs.iter().all(|other| other.activity != Activity::Active);
+        if all_rest && progress.activity == Activity::Active {
+            self.idle_ones_count_until = now.saturating_add(self.idle_timeout);
+        }
+        self.inputs[input] = Progress { watermark: progress.watermark.max(self.inputs[input].watermark), ..progress };
+    }
+
+    pub fn merge(&mut self, now: Duration) -> Progress {
+        let watermarks =
+            |activity| self.inputs.iter().filter(move |input| input.activity == activity).map(|input| input.watermark);
+        let (merged, activity) = match (watermarks(Activity::Active).min(), watermarks(Activity::Idle).max()) {
+            (Some(least), _) if now < self.idle_ones_count_until => {
+                (watermarks(Activity::Idle).fold(least, i64::min), Activity::Active)
+            }
+            (Some(least), _) => (least, Activity::Active),
+            (None, Some(greatest)) => (greatest, Activity::Idle),
+            (None, None) => (i64::MIN, Activity::Absent),
+        };
+        self.watermark = self.watermark.max(merged);
+        Progress { watermark: self.watermark, activity }
+    }
+
+    /// The watermark that the last merge gave.
+    pub(crate) fn watermark(&self) -> i64 {
+        self.watermark
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        Progress::active(self.watermark).encode(&mut bytes);
+        self.inputs.iter().for_each(|input| input.encode(&mut bytes));
+        bytes
+    }
+
+    /// A restart counts as a wake: the fresh timeout that may have been running is not stored.
+    pub(crate) fn restore(&mut self, bytes: &[u8], now: Duration) -> Result<()> {
+        let stored = bytes.chunks(Progress::ENCODED_LEN).map(Progress::decode).collect::<Result<Vec<_>>>()?;
+        match stored.split_first() {
+            Some((merged, inputs)) if inputs.len() == self.inputs.len() => {
+                self.watermark = merged.watermark;
+                self.inputs = inputs.to_vec();
+                self.idle_ones_count_until = now.saturating_add(self.idle_timeout);
+                Ok(())
+            }
+            _ => Err(Error::Damaged("the watermarks are those of another number of shards")),
+        }
+    }
+}

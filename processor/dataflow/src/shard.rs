@@ -1,0 +1,173 @@
+//! One shard of a job: every operator, over its own source partitions and its own range of keys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::batch::Batch;
+use crate::effects::{Effects, Rejects};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, NodeId, Operator};
+use crate::operators::{self, Exchange, Prepared};
+use crate::progress::Progress;
+use crate::shuffle::Message;
+use crate::state::Store;
+
+/// What a shard needs in order to outlive its process.
+#[derive(Clone)]
+pub struct Durability {
+    /// It must show one flush's changes before the shard is used again.
+    pub store: Arc<dyn Store>,
+    /// Caches are emptied after a step that leaves them larger than this.
+    pub cache_bytes: usize,
+    /// The most groups that one operator's closing windows emit in one step.
+    pub fired_per_step: usize,
+    pub idle_timeout: Duration,
+}
+
+/// A runner repeats a *step*: any number of [`push`](Self::push), [`advance`](Self::advance) and
+/// [`receive`](Self::receive), then one [`flush`](Self::flush). It may take the effects at any time, and takes them
+/// after each push if it wants to resolve their origins. After an error the shard must be dropped.
+pub struct Shard {
+    graph: Arc<Graph>,
+    /// The nodes that read each node.
+    readers: Vec<Vec<NodeId>>,
+    /// The progress of each node's output.
+    progress: Vec<Progress>,
+    exchanges: Vec<Option<Exchange>>,
+    cache_bytes: Option<usize>,
+    effects: Effects,
+}
+
+impl Shard {
+    /// Shard `index` of `count`, for bounded input, with its state in memory.
+    ///
+    /// As only final results matter here, rows stay pre-aggregated until a watermark needs them, and an aggregate
+    /// without a window emits once, at the end. So flushing often is cheap, and no aggregate ever retracts.
+    pub fn in_memory(graph: Arc<Graph>, index: usize, count: usize) -> Result<Self> {
+        Self::open(graph, index, count, None, Duration::ZERO)
+    }
+
+    /// Shard `index` of `count`, going on from what its store holds. Each flush leaves nothing in memory alone.
+    pub fn durable(graph: Arc<Graph>, index: usize, count: usize, with: &Durability, now: Duration) -> Result<Self> {
+        Self::open(graph, index, count, Some(with), now)
+    }
+
+    fn open(graph: Arc<Graph>, index: usize, count: usize, with: Option<&Durability>, now: Duration) -> Result<Self> {
+        let mut readers = vec![Vec::new(); graph.nodes.len()];
+        let mut exchanges = Vec::new();
+        for (position, node) in graph.nodes.iter().enumerate() {
+            if let Some(input) = node.input {
+                readers[input.0].push(NodeId(position));
+            }
+            exchanges.push(Exchange::open(&graph, node, (index, count), with, now)?);
+        }
+        let (progress, cache_bytes) = (vec![Progress::START; graph.nodes.len()], with.map(|with| with.cache_bytes));
+        Ok(Self { graph, readers, progress, exchanges, cache_bytes, effects: Effects::default() })
+    }
+
+    /// Computes a source's columns and watermarks for consecutive records of one partition.
+    ///
+    /// This is apart from the push so that chunks of one file can be prepared in parallel. Origins must rise; without
+    /// any, rows are numbered from 0.
+    pub fn prepare(&self, source: NodeId, decoded: Batch) -> Result<Prepared> {
+        let node = &self.graph.nodes[source.0];
+        let Operator::Source(definition) = &node.operator else {
+            return Err(Error::Unsupported(format!("`{}` is not a source", node.label)));
+        };
+        Prepared::new(source, definition, &node.schema, decoded)
+    }
+
+    /// Runs prepared rows as far as the first keyed operators and sinks.
+    ///
+    /// `watermark` is their partition's, before the first of them. With `None`, no row is late.
+    pub fn push(&mut self, mut prepared: Prepared, watermark: Option<i64>) -> Result<()> {
+        self.effects.rejects.append(&mut prepared.rejects);
+        let record_watermarks = watermark.map(|before| prepared.watermarks_by_origin(before)).unwrap_or_default();
+        self.emit(&self.graph.clone(), prepared.source, &prepared.batch, &record_watermarks)
+    }
+
+    /// Says how far all of this shard's partitions of a source have got. No row pushed later may be judged by a lower
+    /// watermark, unless its partition was idle. Every shard reports [`Progress::END`] for a bounded source.
+    pub fn advance(&mut self, source: NodeId, progress: Progress) {
+        self.progress[source.0] = progress;
+    }
+
+    /// Takes a message from shard `from`. `now` is the runner's monotonic time, and matters only for idleness.
+    pub fn receive(&mut self, from: usize, message: Message, now: Duration) -> Result<()> {
+        let position = self.graph.nodes.iter().position(|node| node.id == message.operator);
+        let target = position.and_then(|position| Some((NodeId(position), self.exchanges[position].as_mut()?)));
+        let (node, exchange) = target.ok_or(Error::Damaged("a shuffled message is for no operator of this job"))?;
+        exchange.receive(from, message.payload, now, &mut Rejects { node, list: &mut self.effects.rejects })
+    }
+
+    /// Ends a step: sends what was pre-aggregated, emits what changed, closes windows and records changes to state.
+    pub fn flush(&mut self, now: Duration) -> Result<()> {
+        let graph = self.graph.clone();
+        for (position, node) in graph.nodes.iter().enumerate() {
+            let Some(input) = node.input else { continue };
+            self.progress[position] = self.progress[input.0];
+            if let Some(exchange) = &mut self.exchanges[position] {
+                let (batches, progress) =
+                    exchange.flush(NodeId(position), self.progress[input.0], now, &mut self.effects)?;
+                self.progress[position] = progress;
+                for batch in batches {
+                    self.emit(&graph, NodeId(position), &batch, &[])?;
+                }
+            }
+        }
+        let cached: usize = self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum();
+        if self.cache_bytes.is_some_and(|budget| cached > budget) {
+            self.exchanges.iter_mut().flatten().for_each(Exchange::evict);
+        }
+        Ok(())
+    }
+
+    pub fn take_effects(&mut self) -> Effects {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Roughly how much the next flush will write, so that a runner can end a step that has grown large.
+    pub fn pending_bytes(&self) -> usize {
+        self.exchanges.iter().flatten().map(Exchange::pending_bytes).sum()
+    }
+
+    /// Whether another step would emit more without any input, because closing windows did not fit the last one.
+    pub fn has_more_to_fire(&self) -> bool {
+        self.exchanges.iter().flatten().any(Exchange::has_more_to_fire)
+    }
+
+    /// Whether, as of the last flush, the end of bounded input has passed through every operator.
+    pub fn is_finished(&self) -> bool {
+        self.progress.iter().all(|progress| progress.is_end())
+    }
+
+    /// Hands a node's output to its readers.
+    fn emit(&mut self, graph: &Graph, from: NodeId, batch: &Batch, record_watermarks: &[i64]) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        for reader in 0..self.readers[from.0].len() {
+            let id = self.readers[from.0][reader];
+            let node = &graph.nodes[id.0];
+            let rejects = &mut Rejects { node: id, list: &mut self.effects.rejects };
+            match (&node.operator, &mut self.exchanges[id.0]) {
+                (_, Some(exchange)) => exchange.push(batch, record_watermarks, rejects)?,
+                (Operator::Project(expressions), _) => {
+                    let projected = operators::project(expressions, &node.schema, batch, rejects)?;
+                    self.emit(graph, id, &projected, record_watermarks)?;
+                }
+                (Operator::Filter(predicate), _) => {
+                    let kept = operators::filter(predicate, batch, rejects)?;
+                    self.emit(graph, id, &kept, record_watermarks)?;
+                }
+                (Operator::Unnest(unnest), _) => {
+                    operators::unnest(unnest, &node.schema, batch, |part| {
+                        self.emit(graph, id, &part, record_watermarks)
+                    })?;
+                }
+                _ => self.effects.outputs.push((id, batch.clone())),
+            }
+        }
+        Ok(())
+    }
+}
