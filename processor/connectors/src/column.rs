@@ -167,7 +167,8 @@ impl Column {
                 push_offset(offsets, bytes.len())?;
             }
             Values::Timestamp(values, unit) => {
-                values.push(time::parse_timestamp(text.trim_ascii(), *unit).ok_or_else(|| not_a_time(text))?);
+                let ticks = time::parse_timestamp(text.trim_ascii(), *unit).ok_or_else(|| not_a_time(text))?;
+                values.push(ticks.try_into().or(Err(Mismatch::Range))?);
             }
             _ => return self.push_other_text(text.trim_ascii()),
         }

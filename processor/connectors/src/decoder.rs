@@ -45,6 +45,7 @@ pub struct Decoder {
     origins: Vec<u32>,
     deletions: Vec<usize>,
     failures: Vec<(u32, String)>,
+    ignored: u64,
 }
 
 struct Failure {
@@ -73,6 +74,7 @@ impl Decoder {
             origins: Vec::new(),
             deletions: Vec::new(),
             failures: Vec::new(),
+            ignored: 0,
         }
     }
 
@@ -87,7 +89,9 @@ impl Decoder {
             Ok(rows) => self.origins.resize(first_row + rows, self.pushes),
             Err(failure) => {
                 self.columns.iter_mut().for_each(|column| column.truncate(first_row));
-                if !failure.ignored {
+                if failure.ignored {
+                    self.ignored += 1;
+                } else {
                     self.failures.push((self.pushes, failure.reason));
                 }
             }
@@ -102,6 +106,11 @@ impl Decoder {
         } else {
             self.push(&Record { value: Some(line), ..Record::default() });
         }
+    }
+
+    /// How many records `ignore-parse-errors` has skipped since the last call.
+    pub fn take_ignored(&mut self) -> u64 {
+        mem::take(&mut self.ignored)
     }
 
     pub fn finish(&mut self) -> Decoded {

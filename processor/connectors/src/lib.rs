@@ -13,6 +13,8 @@ mod number;
 mod print;
 mod raw;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use column::parse_text;

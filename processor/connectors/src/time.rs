@@ -28,9 +28,9 @@ pub(crate) fn parse_time(text: &[u8]) -> Option<i64> {
     rest.is_empty().then_some(seconds * 1_000 + nanos / 1_000_000)
 }
 
-/// Ticks since 1970 in UTC. Digits finer than the unit are dropped.
+/// Ticks since 1970 in UTC, which may not fit 64 bits. Digits finer than the unit are dropped.
 #[inline]
-pub(crate) fn parse_timestamp(text: &[u8], unit: TimeUnit) -> Option<i64> {
+pub(crate) fn parse_timestamp(text: &[u8], unit: TimeUnit) -> Option<i128> {
     let (days, [b' ' | b'T' | b't', rest @ ..]) = date(text)? else { return None };
     let (seconds, nanos, zone) = time_of_day(rest)?;
     let offset_seconds = if zone.is_empty() { 0 } else { zone_offset(zone)? };
@@ -41,7 +41,7 @@ pub(crate) fn parse_timestamp(text: &[u8], unit: TimeUnit) -> Option<i64> {
         TimeUnit::Nanosecond => nanos,
     };
     let seconds = i128::from(days * SECONDS_PER_DAY + seconds - offset_seconds);
-    i64::try_from(seconds * i128::from(ticks_per_second(unit)) + i128::from(fraction)).ok()
+    Some(seconds * i128::from(ticks_per_second(unit)) + i128::from(fraction))
 }
 
 #[inline]
