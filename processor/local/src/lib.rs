@@ -1,1 +1,102 @@
 //! Runs a job over bounded input in one process, with no broker.
+//!
+//! Each thread owns one [`trift_dataflow::Shard`]. It takes the next piece of input, decodes it, runs it and encodes
+//! what comes out, so a piece stays in one core's cache. Only watermarks and output pass through in input order.
+
+mod error;
+mod input;
+mod output;
+mod sinks;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+use std::io::Write;
+use std::thread;
+
+use trift_config::job::KEY_GROUPS;
+use trift_connectors::{SinkSpec, SourceSpec};
+use trift_sql::{Plan, PlanOptions, Target};
+
+pub use crate::error::RunError;
+use crate::input::{Input, PieceSize};
+use crate::output::Output;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// No row is late.
+    #[default]
+    Batch,
+    /// Watermarks apply as in a deployed job.
+    Streaming,
+}
+
+/// How the rows of a bare `SELECT` are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OutputFormat {
+    #[default]
+    Table,
+    Jsonl,
+    Csv,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    pub mode: Mode,
+    pub output: OutputFormat,
+    /// `None` is one for each core.
+    pub threads: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RunReport {
+    /// What was ignored or skipped. Each starts with a position in the script.
+    pub notices: Vec<String>,
+    /// The rows that came after their window had closed.
+    pub late_rows: u64,
+}
+
+/// Runs a script to the end of its input. Results and `print` tables go to `out`, in the script's order.
+pub fn run(script: &str, options: &RunOptions, out: &mut (dyn Write + Send)) -> Result<RunReport, RunError> {
+    run_in_pieces(script, options, PieceSize::DEFAULT, out)
+}
+
+fn run_in_pieces(
+    script: &str,
+    options: &RunOptions,
+    piece_size: PieceSize,
+    out: &mut (dyn Write + Send),
+) -> Result<RunReport, RunError> {
+    let target = match options.mode {
+        Mode::Batch => Target::LocalBatch,
+        Mode::Streaming => Target::LocalStreaming,
+    };
+    let plan = trift_sql::plan(script, &PlanOptions { target })?;
+    let cores = || thread::available_parallelism().map_or(1, usize::from);
+    let threads = options.threads.unwrap_or_else(cores).clamp(1, KEY_GROUPS);
+
+    let input = Input::open(&plan, options.mode, piece_size)?;
+    let output = Output::open(&plan, options.output, threads, out)?;
+    let tally = worker::run_all(&plan, options.output, threads, &input, &output);
+    output.finish()?;
+
+    let mut notices = plan.notices.clone();
+    notices.extend(input.notices());
+    notices.extend(unseen_writes(&plan));
+    for (source, skipped) in plan.sources.iter().zip(tally.skipped).filter(|(_, skipped)| *skipped > 0) {
+        let (position, table, plural) = (source.position, &source.table, if skipped == 1 { "" } else { "s" });
+        notices.push(format!("{position}: 'json.ignore-parse-errors' skipped {skipped} record{plural} of `{table}`"));
+    }
+    Ok(RunReport { notices, late_rows: tally.late_rows })
+}
+
+/// Statements run together, which surprises a script that reads what it writes.
+fn unseen_writes(plan: &Plan) -> impl Iterator<Item = String> {
+    plan.sources.iter().filter_map(|source| {
+        let SourceSpec::Files { path: read, .. } = &source.spec else { return None };
+        let written = plan.sinks.iter().any(|sink| matches!(&sink.spec, SinkSpec::Files { path, .. } if path == read));
+        written.then(|| {
+            format!("{}: `{}` was read as it stood before this run wrote to it", source.position, source.table)
+        })
+    })
+}

@@ -1,0 +1,42 @@
+//! Why a run stops.
+
+use std::io;
+use std::path::PathBuf;
+
+use trift_sql::{Position, SqlError};
+
+/// Each message is whole: it already holds its cause.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Sql(#[from] SqlError),
+    #[error("cannot read {} for table `{table}`: {cause}{}", path.display(), read_hint(path, cause))]
+    Read { table: String, path: PathBuf, cause: io::Error },
+    /// A record that cannot be decoded, lacks its event time or makes an expression fail.
+    #[error("{place}: {reason}")]
+    Record { place: String, reason: String },
+    #[error("cannot write {target}: {cause}")]
+    Write { target: String, cause: io::Error },
+    #[error("cannot start a thread: {0}; ask for fewer with --threads")]
+    Thread(io::Error),
+    #[error(transparent)]
+    Dataflow(#[from] trift_dataflow::Error),
+}
+
+impl RunError {
+    pub(crate) fn refused(position: Position, message: String) -> Self {
+        Self::Sql(SqlError { position, message })
+    }
+
+    pub(crate) fn needs_broker(position: Position, table: &str) -> Self {
+        Self::refused(position, format!("`{table}` is a topic, which needs a broker: run the job with `trift dev`"))
+    }
+}
+
+fn read_hint(path: &std::path::Path, cause: &io::Error) -> &'static str {
+    if cause.kind() == io::ErrorKind::NotFound && path.is_relative() {
+        "; a relative 'path' starts at the working directory"
+    } else {
+        ""
+    }
+}
