@@ -1,1 +1,41 @@
-fn main() {}
+//! The `trift` binary. It parses settings and wires the other crates together, and does nothing else.
+
+mod cli;
+mod logging;
+mod run;
+mod script;
+
+use std::process::ExitCode;
+
+use trift_config::layers::{self, SettingsError};
+
+use crate::cli::{Cli, Command};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What clap exits with for a bad flag. A bad variable or key is the same kind of mistake.
+const USAGE_FAILURE: u8 = 2;
+
+fn main() -> ExitCode {
+    let cli: Cli = match layers::parse(std::env::args_os().collect(), std::env::vars_os()) {
+        Ok(cli) => cli,
+        Err(SettingsError::Flags(error)) => error.exit(),
+        Err(error) => {
+            eprintln!("error: {error}");
+            return ExitCode::from(USAGE_FAILURE);
+        }
+    };
+    logging::start(cli.log_level);
+    let outcome = match cli.command {
+        Command::Run(args) => run::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Our errors carry their cause and their fix in their own text, so the chain of sources would repeat it.
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

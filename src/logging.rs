@@ -1,0 +1,20 @@
+//! Sends the log to standard error, which leaves standard output to results.
+
+use std::io::IsTerminal;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+/// `level` is for Trift's own crates. Dependencies narrate every Raft step at `info`, so they log only their warnings
+/// unless `RUST_LOG` asks for more.
+pub(crate) fn start(level: LevelFilter) {
+    let overrides = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
+    let directives = format!("{},trift={level},{overrides}", level.min(LevelFilter::WARN));
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(directives))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        // Reporting a failed write panics when standard error is a closed pipe.
+        .log_internal_errors(false)
+        .init();
+}
