@@ -6,7 +6,16 @@ use crate::spec::RawOptions;
 
 #[inline]
 pub(crate) fn check_utf8(bytes: &[u8]) -> Result<(), String> {
-    if bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok() { Ok(()) } else { Err(not_utf8(bytes)) }
+    if is_ascii(bytes) || simdutf8::basic::from_utf8(bytes).is_ok() { Ok(()) } else { Err(not_utf8(bytes)) }
+}
+
+/// The last block overlaps the one before it, which spares a short record the byte loop of `[u8]::is_ascii`.
+#[inline]
+fn is_ascii(bytes: &[u8]) -> bool {
+    let Some(last) = bytes.last_chunk::<16>() else { return bytes.is_ascii() };
+    let blocks = bytes.as_chunks::<16>().0.iter();
+    let bits = blocks.fold(u128::from_ne_bytes(*last), |bits, block| bits | u128::from_ne_bytes(*block));
+    bits & u128::from_ne_bytes([0x80; 16]) == 0
 }
 
 #[cold]

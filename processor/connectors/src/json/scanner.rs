@@ -6,6 +6,8 @@ use std::borrow::Cow;
 
 /// Bounds the stack that a skipped value can take.
 const MAX_DEPTH: usize = 256;
+/// Times a byte, it repeats that byte across a word.
+const ONES: u64 = u64::from_ne_bytes([1; 8]);
 
 /// What should have stood at the scanner's position.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,7 +144,6 @@ impl<'a> Scanner<'a> {
     /// Moves to the next quote or backslash, eight bytes at a time.
     #[inline]
     fn plain_run(&mut self) -> &'a [u8] {
-        const ONES: u64 = u64::from_ne_bytes([1; 8]);
         // The lowest flagged byte is the first that equals `byte`. Flags above it may be false.
         let flags = |word: u64, byte: u8| {
             let difference = word ^ (ONES * u64::from(byte));
@@ -202,11 +203,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes a number that is digits alone and cannot overflow. Any other is left for [`Self::token`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn small_integer(&mut self) -> Option<i64> {
         let negative = self.current() == b'-';
         let start = self.at + usize::from(negative);
-        let (mut end, mut value) = (start, 0_i64);
+        let (digits, mut value) = self.bytes[start..].first_chunk().map_or((0, 0), |word| leading_digits(*word));
+        let mut end = start + digits;
         while let Some(digit @ 0..10) = self.bytes.get(end).map(|byte| byte.wrapping_sub(b'0')) {
             value = value.wrapping_mul(10).wrapping_add(digit.into());
             end += 1;
@@ -270,6 +272,7 @@ impl<'a> Scanner<'a> {
         match self.peek() {
             b'"' => self.skip_string(),
             b'{' | b'[' => self.skip_container(levels),
+            _ if self.small_integer().is_some() => Ok(()),
             _ => self.token().map(drop),
         }
     }
@@ -286,6 +289,19 @@ impl<'a> Scanner<'a> {
         }
         Ok(())
     }
+}
+
+/// How many digits `word` starts with, and their value. It has no loop, whose end the processor would mispredict.
+#[inline]
+fn leading_digits(word: [u8; 8]) -> (usize, i64) {
+    let values = u64::from_le_bytes(word) ^ (ONES * u64::from(b'0'));
+    let above_nine = (values.wrapping_add(ONES * (0x80 - 10)) | values) & (ONES << 7);
+    let count = above_nine.trailing_zeros() / 8;
+    // The shift drops what follows the digits and gives them leading zeros. Then neighbours merge, three times.
+    let digits = values.unbounded_shl(64 - 8 * count);
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+    (count as usize, i64::from(fours.wrapping_mul(10_000).wrapping_add(fours >> 32) as u32))
 }
 
 /// Copies valid JSON without the white space between its tokens.

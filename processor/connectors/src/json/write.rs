@@ -34,7 +34,7 @@ impl JsonRows {
 }
 
 pub(crate) struct ObjectWriter {
-    /// Each with its `"name":`.
+    /// Each with its `,"name":`.
     members: Vec<(Vec<u8>, Cells)>,
     spelling: Spelling,
 }
@@ -46,7 +46,7 @@ impl ObjectWriter {
         spelling: Spelling,
     ) -> Self {
         let members = fields.map(|(column, name)| {
-            let mut key = Vec::new();
+            let mut key = vec![b','];
             write_key(name.as_bytes(), &mut key);
             (key, Cells::new(rows.column(column)))
         });
@@ -54,11 +54,20 @@ impl ObjectWriter {
     }
 
     pub(crate) fn write(&self, row: usize, out: &mut Vec<u8>) {
-        let members = self.members.iter().map(|(key, cells)| (key, cells.get(row)));
-        write_list(*b"{}", b",", members.filter(|(_, cell)| self.spelling.shows(cell)), out, |(key, cell), out| {
-            out.extend_from_slice(key);
-            self.spelling.write(cell, out);
-        });
+        let start = out.len();
+        for (key, cells) in &self.members {
+            let cell = cells.get(row);
+            if self.spelling.shows(&cell) {
+                out.extend_from_slice(key);
+                self.spelling.write(cell, out);
+            }
+        }
+        // The first member's comma becomes the opening brace.
+        match out.get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => out.push(b'{'),
+        }
+        out.push(b'}');
     }
 }
 
@@ -82,7 +91,7 @@ impl Spelling {
         !(self.omit_nulls && matches!(field, Cell::Null))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, cell: Cell, out: &mut Vec<u8>) {
         let quoted = match cell {
             Cell::Text(text) => return write_string(text, out),
