@@ -1,1 +1,31 @@
-//! A partitioned, Raft-backed log that speaks the Kafka protocol.
+//! A partitioned log that speaks the Kafka protocol, with one Raft group per partition.
+//!
+//! `docs/broker.md` tours the modules and describes the files on disk.
+
+mod api;
+mod batch;
+mod broker;
+mod connection;
+mod coordinator;
+mod data_folder;
+mod env;
+mod error;
+mod groups;
+mod http;
+mod log;
+mod metrics;
+mod node;
+mod partition;
+mod raft;
+mod replicas;
+mod stored;
+mod topics;
+mod transactions;
+mod types;
+mod wire;
+
+pub use broker::Broker;
+pub use error::StartError;
+
+#[cfg(test)]
+mod tests;

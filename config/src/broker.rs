@@ -75,9 +75,8 @@ pub mod limits {
     /// A topic's name, as in Kafka.
     pub const MAX_TOPIC_NAME_BYTES: usize = 249;
 
-    /// A group, transactional or instance id, or a protocol's name. All are held in memory, and old protocol versions
-    /// must be able to carry them with a suffix.
-    pub const MAX_ID_BYTES: usize = 16 << 10;
+    /// A group, transactional or instance id. Each is held in memory, and repeated in every record about it.
+    pub const MAX_ID_BYTES: usize = 4 << 10;
 
     /// The shortest group session. Kafka's is 6 s; processors use 2 s to notice a dead peer sooner.
     pub const MIN_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
@@ -87,6 +86,9 @@ pub mod limits {
 
     /// Members of one group. The leader receives all their subscriptions in one response.
     pub const MAX_GROUP_MEMBERS: usize = 10_000;
+
+    /// The assignors that one member offers. Clients offer two or three, and the coordinator compares them pairwise.
+    pub const MAX_GROUP_PROTOCOLS: usize = 32;
 
     /// The text stored with a committed offset, as in Kafka.
     pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;

@@ -1,0 +1,93 @@
+//! CreateTopics. It answers once the topics can be written to, whatever the request's timeout.
+
+use super::describe_configs::source;
+use super::{Api, Call};
+use crate::node::Node;
+use crate::topics::TopicConfig;
+use crate::types::Uuid;
+use crate::wire::{ErrorCode, Refusal, message};
+
+pub(crate) const API: Api = Api { key: 19, name: "CreateTopics", versions: 0..=7, flexible_from: 5 };
+
+const DEFAULT: i32 = -1;
+
+message! {
+    struct Request { topics: Vec<NewTopic>, timeout_ms: i32, validate_only: bool [1..] }
+    struct NewTopic {
+        name: String,
+        partitions: i32 = DEFAULT,
+        replication_factor: i16 = -1,
+        assignments: Vec<Assignment>,
+        configs: Vec<Setting>,
+    }
+    struct Assignment { partition: i32, brokers: Vec<i32> }
+    struct Setting { name: String, value: Option<String> }
+
+    struct Response { throttle_ms: i32 [2..], topics: Vec<TopicResult> }
+    struct TopicResult {
+        name: String,
+        id: Uuid [7..],
+        error: ErrorCode,
+        error_message: Option<String> [1..],
+        partitions: i32 [5..] = -1,
+        replication_factor: i16 [5..] = -1,
+        configs: Vec<Effective> [5..],
+    }
+    struct Effective { name: String, value: Option<String>, read_only: bool, source: i8, is_sensitive: bool }
+}
+
+pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
+    let mut response = Response::default();
+    for topic in request.topics {
+        let name = topic.name.clone();
+        response.topics.push(match create(call.node, topic, request.validate_only).await {
+            Ok(created) => TopicResult { name, ..created },
+            Err(Refusal { code, message }) => TopicResult { name, error: code, error_message: message, ..Default::default() },
+        });
+    }
+    response
+}
+
+async fn create(node: &Node, topic: NewTopic, validate_only: bool) -> Result<TopicResult, Refusal> {
+    let partitions = partition_count(node, &topic)?;
+    let config = TopicConfig::parse(topic.configs.into_iter().map(|setting| (setting.name, setting.value)))?;
+    let id = if validate_only {
+        node.topics.check_new(&topic.name, partitions).map(|()| Uuid::default())?
+    } else {
+        node.topics.create(&topic.name, partitions, config.clone()).await?
+    };
+    let configs = config.describe().map(|setting| Effective {
+        name: setting.name.to_owned(),
+        source: source(&setting),
+        value: Some(setting.value),
+        ..Default::default()
+    });
+    let (partitions, configs) = (partitions as i32, configs.collect());
+    Ok(TopicResult { id, partitions, replication_factor: 1, configs, ..Default::default() })
+}
+
+/// Checks the placement that was asked for.
+fn partition_count(node: &Node, topic: &NewTopic) -> Result<usize, Refusal> {
+    let (node_id, factor) = (node.settings.node_id, i32::from(topic.replication_factor));
+    if !topic.assignments.is_empty() {
+        if (topic.partitions, factor) != (DEFAULT, DEFAULT) {
+            return Err(ErrorCode::INVALID_REQUEST.because("give either assignments or counts, not both"));
+        }
+        let mut assignments: Vec<_> = topic.assignments.iter().collect();
+        assignments.sort_by_key(|assignment| assignment.partition);
+        if !assignments.iter().zip(0..).all(|(it, index)| it.partition == index && it.brokers == [node_id]) {
+            let rule = format!("number the partitions from 0, and assign each to broker {node_id}, the only one");
+            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(rule));
+        }
+        return Ok(assignments.len());
+    }
+    if !matches!(factor, DEFAULT | 1) {
+        let message = format!("the replication factor is {factor}, and the cluster has one broker: use 1");
+        return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(message));
+    }
+    match topic.partitions {
+        DEFAULT => Ok(node.settings.default_partitions as usize),
+        count @ 1.. => Ok(count as usize),
+        _ => Err(ErrorCode::INVALID_PARTITIONS.because("a topic needs at least one partition")),
+    }
+}

@@ -1,0 +1,169 @@
+//! Kafka's APIs, one module each. A module declares `API`, `Request`, `Response` and `handle`.
+//!
+//! Every range starts at 0, since old clients turn features off otherwise, and ends where Kafka 3.9's does, since
+//! some clients guess the broker's release from one API.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use trift_config::broker::limits::MAX_REQUEST_WAIT;
+
+use crate::node::{Endpoint, Node};
+use crate::wire::{Malformed, Reader, Wire, Writer, message};
+
+/// What a response says in place of permissions when nobody asked, or none are enforced.
+const NO_OPERATIONS: i32 = i32::MIN;
+
+pub(crate) struct Api {
+    pub(crate) key: i16,
+    pub(crate) name: &'static str,
+    pub(crate) versions: RangeInclusive<i16>,
+    /// The first version with varint lengths and tagged fields (KIP-482).
+    pub(crate) flexible_from: i16,
+}
+
+/// What is known of the other end of a connection.
+pub(crate) struct Client {
+    /// Later connections have higher numbers.
+    pub(crate) connection: u64,
+    pub(crate) peer: SocketAddr,
+    /// Where this client can reach the broker.
+    pub(crate) broker: Endpoint,
+}
+
+/// What a handler has besides its request.
+struct Call<'a> {
+    node: &'a Node,
+    client: &'a Client,
+    client_id: String,
+    version: i16,
+}
+
+pub(crate) enum Reply<T> {
+    Now(T),
+    /// The request has taken effect, and the next may start. `None` sends nothing.
+    Later(BoxFuture<'static, Option<T>>),
+    /// Close the connection, for this reason.
+    Close(String),
+}
+
+impl<T> From<T> for Reply<T> {
+    fn from(response: T) -> Self {
+        Self::Now(response)
+    }
+}
+
+message! {
+    struct RequestHeader { api_key: i16, version: i16, correlation_id: i32, client_id: String }
+}
+
+macro_rules! apis {
+    ($($module:ident),* $(,)?) => {
+        $(pub(crate) mod $module;)*
+
+        pub(crate) const ALL: &[Api] = &[$($module::API),*];
+
+        async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {
+            $(if header.api_key == $module::API.key {
+                let request = $module::API.decode(header.version, body)?;
+                let reply = Reply::<$module::Response>::from($module::handle(call, request).await);
+                return Ok(encode_reply(&$module::API, header, reply));
+            })*
+            Err(Malformed("no handler has its key"))
+        }
+
+        /// Decodes and encodes again an API's request or response.
+        #[cfg(test)]
+        pub(crate) fn transcode(key: i16, is_request: bool, reader: &mut Reader, writer: &mut Writer) -> Result<(), Malformed> {
+            $(match is_request {
+                true if key == $module::API.key => $module::Request::decode(reader)?.encode(writer),
+                false if key == $module::API.key => $module::Response::decode(reader)?.encode(writer),
+                _ => {}
+            })*
+            Ok(())
+        }
+    };
+}
+
+apis! {
+    produce, fetch, list_offsets, metadata, offset_commit, offset_fetch, find_coordinator, join_group, heartbeat,
+    leave_group, sync_group, describe_groups, list_groups, api_versions, create_topics, delete_topics,
+    init_producer_id, offset_for_leader_epoch, add_partitions_to_txn, add_offsets_to_txn, end_txn, txn_offset_commit,
+    describe_configs, delete_groups,
+}
+
+impl Api {
+    /// `body` starts with the tagged fields of the request's header.
+    fn decode<T: Wire>(&self, version: i16, body: Bytes) -> Result<T, Malformed> {
+        let mut reader = Reader::new(body, version, version >= self.flexible_from);
+        reader.skip_tagged_fields()?;
+        T::decode(&mut reader)
+    }
+
+    fn encode(&self, version: i16, correlation_id: i32, response: &impl Wire) -> Vec<Bytes> {
+        let mut writer = Writer::new(version, version >= self.flexible_from);
+        correlation_id.encode(&mut writer);
+        // A client reads this response before it knows what the broker speaks, so its header never changes.
+        if self.key != api_versions::API.key {
+            writer.no_tagged_fields();
+        }
+        response.encode(&mut writer);
+        writer.into_frame()
+    }
+}
+
+fn encode_reply<T: Wire + 'static>(api: &'static Api, header: &RequestHeader, reply: Reply<T>) -> Reply<Vec<Bytes>> {
+    let (version, correlation_id) = (header.version, header.correlation_id);
+    let encode = move |response: T| api.encode(version, correlation_id, &response);
+    match reply {
+        Reply::Now(response) => Reply::Now(encode(response)),
+        Reply::Later(response) => Reply::Later(response.map(move |response| response.map(encode)).boxed()),
+        Reply::Close(problem) => Reply::Close(problem),
+    }
+}
+
+/// Serves one request. The protocol has no way to refuse an unknown one but to close the connection.
+pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Reply<Vec<Bytes>> {
+    let mut reader = Reader::new(frame, 0, false);
+    let mut header = match RequestHeader::decode(&mut reader) {
+        Ok(header) => header,
+        Err(problem) => return Reply::Close(format!("its request header is malformed: {problem}")),
+    };
+    let RequestHeader { api_key, version, correlation_id, .. } = header;
+    let Some(api) = ALL.iter().find(|api| api.key == api_key) else {
+        return Reply::Close(format!("the API with key {api_key} is not supported"));
+    };
+    node.metrics.requests.get_or_create(&[("api", api.name)]).inc();
+    if !api.versions.contains(&version) {
+        if api_key == api_versions::API.key {
+            return Reply::Now(api.encode(0, correlation_id, &api_versions::unsupported_version()));
+        }
+        return Reply::Close(format!("version {version} of {} is not supported", api.name));
+    }
+    let call = Call { node, client, client_id: std::mem::take(&mut header.client_id), version };
+    let routed = route(&call, &header, reader.into_rest()).await;
+    routed.unwrap_or_else(|problem| Reply::Close(format!("its {} request is malformed: {problem}", api.name)))
+}
+
+fn milliseconds(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
+}
+
+fn bounded_wait(wait_ms: i32) -> Duration {
+    milliseconds(wait_ms).min(MAX_REQUEST_WAIT)
+}
+
+/// Drops repeats, so that a short request cannot ask for a long answer many times over.
+fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+#[cfg(test)]
+mod tests;

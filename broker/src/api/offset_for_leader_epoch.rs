@@ -1,0 +1,33 @@
+//! OffsetForLeaderEpoch: lets a consumer check its position after a change of leader (KIP-320).
+
+use super::{Api, Call};
+use crate::types::Offset;
+use crate::wire::{ErrorCode, message};
+
+pub(crate) const API: Api = Api { key: 23, name: "OffsetForLeaderEpoch", versions: 0..=4, flexible_from: 4 };
+
+message! {
+    struct Request { replica_id: i32 [3..] = -1, topics: Vec<TopicQuery> }
+    struct TopicQuery { name: String, partitions: Vec<PartitionQuery> }
+    struct PartitionQuery { index: i32, current_leader_epoch: i32 [2..] = -1, leader_epoch: i32 }
+
+    struct Response { throttle_ms: i32 [2..], topics: Vec<TopicResult> }
+    struct TopicResult { name: String, partitions: Vec<PartitionResult> }
+    struct PartitionResult { error: ErrorCode, index: i32, leader_epoch: i32 [1..] = -1, end_offset: Offset }
+}
+
+pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
+    let look_up = |topic: &str, query: &PartitionQuery| {
+        let found = call.node.topics.partition(topic, query.index).and_then(|partition| {
+            partition.bounds_as_leader(query.current_leader_epoch)?;
+            Ok(partition.end_of_epoch(query.leader_epoch))
+        });
+        let (leader_epoch, end_offset) = found.ok().flatten().unwrap_or((-1, Offset::ABSENT));
+        PartitionResult { error: ErrorCode::of(&found), index: query.index, leader_epoch, end_offset }
+    };
+    let topics = request.topics.into_iter().map(|TopicQuery { name, partitions }| TopicResult {
+        partitions: partitions.iter().map(|query| look_up(&name, query)).collect(),
+        name,
+    });
+    Response { throttle_ms: 0, topics: topics.collect() }
+}

@@ -1,0 +1,137 @@
+//! Produce. `acks=1` waits for the commit, as `acks=all` does. Message formats 0 and 1 get an error code.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Api, Call, Reply, bounded_wait};
+use crate::batch::Batch;
+use crate::node::Node;
+use crate::partition::Commit;
+use crate::topics::Topic;
+use crate::transactions::Participant;
+use crate::types::Offset;
+use crate::wire::{ErrorCode, Refusal, message};
+
+pub(crate) const API: Api = Api { key: 0, name: "Produce", versions: 0..=11, flexible_from: 9 };
+
+/// Kafka ignores the timeout unless `acks=all`, so some clients send 0.
+const MIN_WAIT: Duration = Duration::from_secs(1);
+
+message! {
+    struct Request { transactional_id: Option<String> [3..], acks: i16, timeout_ms: i32, topics: Vec<TopicData> }
+    struct TopicData { name: String, partitions: Vec<PartitionData> }
+    struct PartitionData { index: i32, records: Bytes }
+
+    struct Response { topics: Vec<TopicResult>, throttle_ms: i32 [1..] }
+    struct TopicResult { name: String, partitions: Vec<PartitionResult> }
+    struct PartitionResult {
+        index: i32,
+        error: ErrorCode,
+        base_offset: Offset = Offset::ABSENT,
+        append_time_ms: i64 [2..] = -1,
+        log_start_offset: Offset [5..] = Offset::ABSENT,
+        record_errors: Vec<RecordError> [8..],
+        error_message: Option<String> [8..],
+    }
+    struct RecordError { index: i32, message: Option<String> }
+}
+
+struct Appended {
+    base_offset: Offset,
+    log_start_offset: Offset,
+    commit: Commit,
+}
+
+pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response> {
+    let Request { transactional_id, acks, timeout_ms, topics } = request;
+    let deadline = Instant::now() + bounded_wait(timeout_ms).max(MIN_WAIT);
+    let mut pending = Vec::with_capacity(topics.len());
+    for TopicData { name, partitions } in topics {
+        let topic = if (-1..=1).contains(&acks) { call.node.topics.named(&name) } else { Err(ErrorCode::INVALID_REQUIRED_ACKS) };
+        let mut appends = Vec::with_capacity(partitions.len());
+        for data in partitions {
+            appends.push((data.index, append(call.node, &topic, data, transactional_id.as_deref()).await));
+        }
+        pending.push((name, appends));
+    }
+    // With `acks=0` nothing is answered, and a closed connection is the only way to tell of an error.
+    if acks == 0
+        && let Some(refusal) = pending.iter().flat_map(|(_, appends)| appends).find_map(|(_, append)| append.as_ref().err())
+    {
+        let reason = refusal.message.as_deref().unwrap_or("see Kafka's error codes");
+        return Reply::Close(format!("a produce with acks=0 failed with error {}: {reason}", refusal.code.0));
+    }
+    let response = async move {
+        let mut response = Response::default();
+        for (name, appends) in pending {
+            let mut partitions = Vec::with_capacity(appends.len());
+            for (index, appended) in appends {
+                partitions.push(match confirm(appended, deadline).await {
+                    Ok((base_offset, log_start_offset)) => {
+                        PartitionResult { index, base_offset, log_start_offset, ..Default::default() }
+                    }
+                    Err(Refusal { code, message }) => {
+                        PartitionResult { index, error: code, error_message: message, ..Default::default() }
+                    }
+                });
+            }
+            response.topics.push(TopicResult { name, partitions });
+        }
+        (acks != 0).then_some(response)
+    };
+    Reply::Later(response.boxed())
+}
+
+async fn append(
+    node: &Node,
+    topic: &Result<Arc<Topic>, ErrorCode>,
+    data: PartitionData,
+    transactional_id: Option<&str>,
+) -> Result<Appended, Refusal> {
+    let topic = topic.as_ref().map_err(|code| *code)?;
+    let partition = topic.partition(data.index)?;
+    let batch = check(node, topic, data.records).await?;
+    let (records, bytes) = (batch.offset_count() as u64, batch.size() as u64);
+    let (base_offset, commit) = match batch.producer().filter(|_| batch.is_transactional()) {
+        None => partition.append(batch)?,
+        Some(producer) => {
+            let id = transactional_id.ok_or(ErrorCode::INVALID_TXN_STATE)?;
+            let participant = Participant::Data { topic: topic.id, partition: data.index };
+            match node.transactions.while_open(id, producer, participant, || partition.append(batch)).await {
+                // Producers retry this one, and would give up on a coordinator's code.
+                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+                appended => appended,
+            }?
+        }
+    };
+    node.metrics.produced_records.inc_by(records);
+    node.metrics.produced_bytes.inc_by(bytes);
+    Ok(Appended { base_offset, log_start_offset: partition.bounds().start, commit })
+}
+
+async fn check(node: &Node, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusal> {
+    let (size, limit) = (bytes.len(), topic.config.max_batch_bytes());
+    if size > limit {
+        let message = format!("the batch has {size} bytes, and the topic's max.message.bytes allows {limit}");
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(message));
+    }
+    let keys_required = topic.config.is_compacted();
+    if !Batch::is_compressed(&bytes) {
+        return Batch::from_client(bytes, keys_required);
+    }
+    // Even a small batch can take long to decompress, so that happens off the async workers.
+    let _turn = node.decompressions.acquire().await;
+    let checked = node.env.disk.run(move || Ok(Batch::from_client(bytes, keys_required))).await;
+    checked.unwrap_or_else(|_| Err(ErrorCode::INVALID_RECORD.because("the batch cannot be decompressed")))
+}
+
+/// Waits for the commit, and returns the batch's offset and the log's start.
+async fn confirm(appended: Result<Appended, Refusal>, deadline: Instant) -> Result<(Offset, Offset), Refusal> {
+    let Appended { base_offset, log_start_offset, commit } = appended?;
+    timeout_at(deadline, commit.wait()).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))?;
+    Ok((base_offset, log_start_offset))
+}

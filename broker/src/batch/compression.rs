@@ -1,0 +1,68 @@
+//! Bounded decompression of Kafka's four codecs. The broker never compresses.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+use trift_config::broker::limits::MAX_DECOMPRESSED_BYTES;
+
+use crate::wire::{ErrorCode, Refusal};
+
+/// Opens the framing that Java's snappy library adds, before two version numbers. Other clients send raw snappy.
+const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+
+pub(super) fn decompress(codec: i16, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+    decompress_within(codec, bytes, MAX_DECOMPRESSED_BYTES)
+}
+
+pub(super) fn decompress_within(codec: i16, bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Refusal> {
+    let plain = match codec {
+        0 => return Ok(Cow::Borrowed(bytes)),
+        1 => read_within(flate2::bufread::MultiGzDecoder::new(bytes), limit),
+        2 => snappy(bytes, limit),
+        3 => read_within(lz4_flex::frame::FrameDecoder::new(bytes), limit),
+        4 => zstd::Decoder::with_buffer(bytes).and_then(|decoder| read_within(decoder, limit)),
+        _ => Err(io::Error::other(format!("there is no codec {codec}"))),
+    };
+    plain.map(Cow::Owned).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            ErrorCode::MESSAGE_TOO_LARGE.because(format!("the batch decompresses to more than {limit} bytes"))
+        }
+        _ => ErrorCode::INVALID_RECORD.because(format!("the batch cannot be decompressed: {error}")),
+    })
+}
+
+fn read_within(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut decoder = decoder.take(limit as u64);
+    let mut plain = Vec::new();
+    decoder.read_to_end(&mut plain)?;
+    if plain.len() == limit && decoder.into_inner().read(&mut [0])? > 0 {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    Ok(plain)
+}
+
+fn snappy(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let mut plain = Vec::new();
+    let Some(framed) = bytes.strip_prefix(XERIAL_MAGIC) else {
+        return append_snappy_block(bytes, &mut plain, limit).map(|()| plain);
+    };
+    let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
+    let mut blocks = framed.get(8..).ok_or_else(cut_short)?;
+    while !blocks.is_empty() {
+        let (length, rest) = blocks.split_first_chunk().ok_or_else(cut_short)?;
+        let (block, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(cut_short)?;
+        append_snappy_block(block, &mut plain, limit)?;
+        blocks = rest;
+    }
+    Ok(plain)
+}
+
+fn append_snappy_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    let (start, length) = (plain.len(), snap::raw::decompress_len(block)?);
+    if length > limit - start {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    plain.resize(start + length, 0);
+    snap::raw::Decoder::new().decompress(block, &mut plain[start..])?;
+    Ok(())
+}

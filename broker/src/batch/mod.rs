@@ -1,0 +1,238 @@
+//! Record batches in Kafka's message format 2. A batch is checked once, on arrival, and never re-encoded.
+
+mod builder;
+mod compression;
+mod records;
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use builder::BatchBuilder;
+pub(crate) use records::Record;
+
+use crate::stored::checksum;
+use crate::types::{Offset, Outcome, Producer, Term};
+use crate::wire::{ErrorCode, Refusal};
+
+/// Where the fields of the header start.
+mod at {
+    pub(super) const LENGTH: usize = 8;
+    pub(super) const LEADER_EPOCH: usize = 12;
+    pub(super) const MAGIC: usize = 16;
+    pub(super) const CHECKSUM: usize = 17;
+    pub(super) const ATTRIBUTES: usize = 21;
+    pub(super) const LAST_OFFSET_DELTA: usize = 23;
+    pub(super) const BASE_TIMESTAMP: usize = 27;
+    pub(super) const PRODUCER_ID: usize = 43;
+    pub(super) const PRODUCER_EPOCH: usize = 51;
+    pub(super) const BASE_SEQUENCE: usize = 53;
+    pub(super) const RECORD_COUNT: usize = 57;
+    pub(super) const RECORDS: usize = 61;
+}
+
+const MAGIC: u8 = 2;
+const CODEC_BITS: i16 = 0x07;
+const LOG_APPEND_TIME: i16 = 0x08;
+const TRANSACTIONAL: i16 = 0x10;
+const CONTROL: i16 = 0x20;
+const DELETE_HORIZON: i16 = 0x40;
+
+/// The timestamp of what has none.
+pub(crate) const NO_TIMESTAMP: i64 = -1;
+
+/// The leading bytes that the broker fills in, which the batch's checksum leaves out.
+pub(crate) const PREFIX_BYTES: usize = at::MAGIC;
+
+/// Invariant: `bytes` holds a whole header. Its prefix may be stale: the fields here are what counts, so that
+/// assigning an offset needs no copy of a shared buffer.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Batch {
+    base_offset: Offset,
+    leader_epoch: i32,
+    max_timestamp: i64,
+    bytes: Bytes,
+}
+
+fn invalid(problem: &str) -> Refusal {
+    ErrorCode::INVALID_RECORD.because(problem)
+}
+
+impl Batch {
+    /// Checks everything a consumer will rely on, down to each record. Slow if `is_compressed`.
+    pub(crate) fn from_client(bytes: Bytes, keys_required: bool) -> Result<Self, Refusal> {
+        if bytes.get(at::MAGIC).is_some_and(|magic| *magic < MAGIC) {
+            let advice = "message formats 0 and 1 are not supported: set the client to Kafka 0.11 or later";
+            return Err(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.because(advice));
+        }
+        let mut batch = Self::from_log(bytes, NO_TIMESTAMP).ok_or_else(|| invalid("expected exactly one batch"))?;
+        if u32::from_be_bytes(batch.field(at::CHECKSUM)) != checksum(&batch.bytes[at::ATTRIBUTES..]) {
+            return Err(ErrorCode::CORRUPT_MESSAGE.because("the batch's checksum does not match"));
+        }
+        batch.check_header()?;
+        let (mut count, mut max_timestamp) = (0, NO_TIMESTAMP);
+        batch.for_each_record(|record| {
+            if record.offset_delta != count {
+                return Err(invalid("the records' offsets are not consecutive"));
+            }
+            if keys_required && record.key.is_none() {
+                return Err(invalid("a compacted topic takes only records with a key"));
+            }
+            count += 1;
+            max_timestamp = max_timestamp.max(record.timestamp);
+            Ok(())
+        })?;
+        if count != i64::from(i32::from_be_bytes(batch.field(at::RECORD_COUNT))) || count != batch.offset_count() {
+            return Err(invalid("the batch's header does not match its number of records"));
+        }
+        batch.max_timestamp = max_timestamp;
+        Ok(batch)
+    }
+
+    /// Takes bytes that were checked before they were stored. `None` if they are not one whole batch.
+    pub(crate) fn from_log(bytes: Bytes, max_timestamp: i64) -> Option<Self> {
+        if bytes.len() < at::RECORDS || bytes[at::MAGIC] != MAGIC {
+            return None;
+        }
+        let mut batch = Self { base_offset: Offset(0), leader_epoch: 0, max_timestamp, bytes };
+        batch.base_offset = Offset(i64::from_be_bytes(batch.field(0)));
+        batch.leader_epoch = i32::from_be_bytes(batch.field(at::LEADER_EPOCH));
+        (u32::from_be_bytes(batch.field(at::LENGTH)) as usize == batch.size() - at::LEADER_EPOCH).then_some(batch)
+    }
+
+    pub(crate) fn is_compressed(bytes: &[u8]) -> bool {
+        bytes.get(at::ATTRIBUTES + 1).is_some_and(|low| i16::from(*low) & CODEC_BITS != 0)
+    }
+
+    fn check_header(&self) -> Result<(), Refusal> {
+        if self.attributes() & (CONTROL | DELETE_HORIZON) != 0 {
+            return Err(invalid("only the broker writes control batches and delete horizons"));
+        }
+        if self.attributes() & LOG_APPEND_TIME != 0 {
+            return Err(ErrorCode::INVALID_TIMESTAMP.because("a producer may not set LogAppendTime"));
+        }
+        if self.offset_count() < 1 {
+            return Err(invalid("the batch is empty"));
+        }
+        match self.producer() {
+            Some(producer) if producer.epoch < 0 || self.base_sequence() < 0 => {
+                Err(invalid("a batch with a producer id needs an epoch and a sequence"))
+            }
+            None if self.is_transactional() => Err(invalid("a transactional batch needs a producer id")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives the batch its place in a partition.
+    pub(crate) fn assign(&mut self, base_offset: Offset, term: Term) {
+        self.base_offset = base_offset;
+        self.leader_epoch = term.leader_epoch();
+    }
+
+    /// The batch as it is stored and served, in two parts.
+    pub(crate) fn parts(&self) -> ([u8; PREFIX_BYTES], &[u8]) {
+        let mut prefix = self.field(0);
+        prefix[..at::LENGTH].copy_from_slice(&self.base_offset.0.to_be_bytes());
+        prefix[at::LEADER_EPOCH..].copy_from_slice(&self.leader_epoch.to_be_bytes());
+        (prefix, &self.bytes[PREFIX_BYTES..])
+    }
+
+    /// The batch as it is served. One that was read from the log is not copied.
+    pub(crate) fn into_bytes(self) -> Bytes {
+        let (prefix, rest) = self.parts();
+        if self.bytes.starts_with(&prefix) { self.bytes } else { [&prefix, rest].concat().into() }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn base_offset(&self) -> Offset {
+        self.base_offset
+    }
+
+    /// The offset after the last record's.
+    pub(crate) fn end_offset(&self) -> Offset {
+        self.base_offset + self.offset_count()
+    }
+
+    pub(crate) fn offset_count(&self) -> i64 {
+        i64::from(i32::from_be_bytes(self.field(at::LAST_OFFSET_DELTA))) + 1
+    }
+
+    pub(crate) fn leader_epoch(&self) -> i32 {
+        self.leader_epoch
+    }
+
+    /// The greatest of the records' timestamps. The header's own figure is not trusted: clients have sent -1.
+    pub(crate) fn max_timestamp(&self) -> i64 {
+        self.max_timestamp
+    }
+
+    pub(crate) fn producer(&self) -> Option<Producer> {
+        let id = i64::from_be_bytes(self.field(at::PRODUCER_ID));
+        (id >= 0).then(|| Producer { id, epoch: i16::from_be_bytes(self.field(at::PRODUCER_EPOCH)) })
+    }
+
+    /// Negative in the broker's own batches, which are never retried.
+    pub(crate) fn base_sequence(&self) -> i32 {
+        i32::from_be_bytes(self.field(at::BASE_SEQUENCE))
+    }
+
+    pub(crate) fn is_transactional(&self) -> bool {
+        self.attributes() & TRANSACTIONAL != 0
+    }
+
+    /// What the batch says, if it is a transaction marker.
+    pub(crate) fn marker(&self) -> Option<Outcome> {
+        if self.attributes() & CONTROL == 0 {
+            return None;
+        }
+        match records::split_first(&self.bytes[at::RECORDS..], 0)?.0.key? {
+            builder::ABORT_KEY => Some(Outcome::Abort),
+            builder::COMMIT_KEY => Some(Outcome::Commit),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn for_each_record(
+        &self,
+        mut visit: impl FnMut(Record<'_>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let base_timestamp = i64::from_be_bytes(self.field(at::BASE_TIMESTAMP));
+        let plain = compression::decompress(self.attributes() & CODEC_BITS, &self.bytes[at::RECORDS..])?;
+        let mut unread = plain.as_ref();
+        while !unread.is_empty() {
+            let (record, rest) =
+                records::split_first(unread, base_timestamp).ok_or_else(|| invalid("a record is malformed"))?;
+            visit(record)?;
+            unread = rest;
+        }
+        Ok(())
+    }
+
+    fn attributes(&self) -> i16 {
+        i16::from_be_bytes(self.field(at::ATTRIBUTES))
+    }
+
+    fn field<const N: usize>(&self, start: usize) -> [u8; N] {
+        *self.bytes[start..].first_chunk().expect("a batch holds a whole header")
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "offsets {}..{} in {} bytes", self.base_offset.0, self.end_offset().0, self.size())
+    }
+}
+
+/// Leaves out the records, which are large and belong to users.
+impl fmt::Debug for Batch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,184 @@
+//! Runs a pure state machine over an internal partition. Topics, groups and transactions all work this way.
+//!
+//! Records are applied as soon as they have their offsets, so that the next decision builds on them and many
+//! decisions share a sync. In return, an answer leaves only once all that it may depend on is committed.
+
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use trift_config::broker::limits::MAX_BATCH_BYTES;
+
+use crate::batch::{Batch, BatchBuilder};
+use crate::env::{Clock, Env};
+use crate::log::Budget;
+use crate::partition::{Commit, Partition, Reign};
+use crate::stored::{self, checksum, damage};
+use crate::types::{Offset, Outcome, Producer, Term};
+use crate::wire::ErrorCode;
+
+const LOAD_BUDGET: Budget = Budget { bytes: 4 << 20, at_least_one: true };
+
+/// Where a record is in its partition.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub(crate) offset: Offset,
+    /// The producer whose transaction the record belongs to.
+    pub(crate) transaction: Option<i64>,
+}
+
+/// A record replaces all earlier ones with its key, so the partition can be compacted.
+pub(crate) trait Machine: Default + Send + 'static {
+    type Key: Serialize + DeserializeOwned;
+    type Value: Serialize + DeserializeOwned;
+
+    /// The only writer of durable state, both live and during recovery. `None` deletes.
+    fn apply(&mut self, origin: Origin, key: Self::Key, value: Option<Self::Value>);
+
+    /// Takes a marker, in a machine whose records can be transactional.
+    fn end_transaction(&mut self, _producer_id: i64, _outcome: Outcome) {}
+}
+
+pub(crate) type Record<M> = (<M as Machine>::Key, Option<<M as Machine>::Value>);
+
+pub(crate) struct Coordinator<M> {
+    machine: Mutex<M>,
+    partition: Arc<Partition>,
+    /// The machine mirrors the partition only for as long as this lasts.
+    reign: Reign,
+    clock: Arc<dyn Clock>,
+}
+
+/// Sole access to a machine, and the means to change it.
+pub(crate) struct Turn<'a, M> {
+    pub(crate) machine: &'a mut M,
+    coordinator: &'a Coordinator<M>,
+}
+
+/// Which of `count` coordinators has the group or transactional id. It is part of the stored format.
+pub(crate) fn shard_of(id: &str, count: usize) -> usize {
+    checksum(id.as_bytes()) as usize % count
+}
+
+/// Waits for a coordinator's records. Whatever goes wrong, the client should look for the coordinator and ask again.
+pub(crate) async fn committed(commit: Commit) -> Result<(), ErrorCode> {
+    commit.wait().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
+}
+
+impl<M: Machine> Coordinator<M> {
+    /// Replays a partition that this node leads, and that nothing else writes to.
+    pub(crate) async fn load(env: &Env, partition: Arc<Partition>) -> io::Result<Self> {
+        let reign = partition.barrier().map_err(|_| io::Error::other("an internal partition has no leader"))?.reign;
+        let source = Arc::clone(&partition);
+        let machine = env.disk.run(move || replay(&source)).await?;
+        Ok(Self { machine: Mutex::new(machine), partition, reign, clock: Arc::clone(&env.clock) })
+    }
+
+    /// Runs `act`, and waits for nothing. What it sees may not be committed yet.
+    pub(crate) fn with<T>(&self, act: impl FnOnce(&mut Turn<'_, M>) -> Result<T, ErrorCode>) -> Result<T, ErrorCode> {
+        let mut machine = self.machine.lock();
+        self.barrier()?;
+        act(&mut Turn { machine: &mut machine, coordinator: self })
+    }
+
+    /// Runs `act`, and returns its answer once all that it saw and wrote is committed.
+    pub(crate) async fn decide<T>(
+        &self,
+        act: impl FnOnce(&mut Turn<'_, M>) -> Result<T, ErrorCode>,
+    ) -> Result<T, ErrorCode> {
+        let (answer, commit) = self.with(|turn| Ok((act(turn), self.barrier()?)))?;
+        committed(commit).await?;
+        answer
+    }
+
+    /// A claim on all that was written so far.
+    pub(crate) fn barrier(&self) -> Result<Commit, ErrorCode> {
+        self.partition
+            .barrier()
+            .ok()
+            .filter(|commit| commit.reign == self.reign)
+            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    }
+
+    pub(crate) fn is_committed(&self, offset: Offset) -> bool {
+        offset < self.partition.bounds().committed
+    }
+
+    pub(crate) fn term(&self) -> Term {
+        self.reign.term
+    }
+}
+
+impl<M: Machine> Turn<'_, M> {
+    /// Appends the records as one batch, so that all or none survive, and applies them.
+    pub(crate) fn write(&mut self, transaction: Option<Producer>, records: Vec<Record<M>>) -> Result<(), ErrorCode> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut batch = BatchBuilder::new(self.coordinator.clock.unix_ms(), transaction);
+        for (key, value) in &records {
+            batch.push(Some(&stored::encode(key)), value.as_ref().map(stored::encode).as_deref());
+            if batch.size() > MAX_BATCH_BYTES {
+                return Err(ErrorCode::MESSAGE_TOO_LARGE);
+            }
+        }
+        let base_offset = self.append(batch.finish())?;
+        let transaction = transaction.map(|producer| producer.id);
+        for ((key, value), delta) in records.into_iter().zip(0..) {
+            self.machine.apply(Origin { offset: base_offset + delta, transaction }, key, value);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn write_marker(&mut self, marker: Batch) -> Result<(), ErrorCode> {
+        self.append(marker.clone())?;
+        apply_marker(self.machine, &marker);
+        Ok(())
+    }
+
+    fn append(&self, batch: Batch) -> Result<Offset, ErrorCode> {
+        match self.coordinator.partition.append(batch) {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            appended => appended.map(|(offset, _)| offset),
+        }
+    }
+}
+
+/// Says whether the batch was a marker.
+fn apply_marker(machine: &mut impl Machine, batch: &Batch) -> bool {
+    let marker = batch.producer().zip(batch.marker());
+    marker.map(|(producer, outcome)| machine.end_transaction(producer.id, outcome)).is_some()
+}
+
+fn replay<M: Machine>(partition: &Partition) -> io::Result<M> {
+    let (mut machine, bounds, name) = (M::default(), partition.bounds(), partition.name());
+    let mut next = bounds.start;
+    while next < bounds.committed {
+        let batches = partition.log().batches(next..bounds.committed, LOAD_BUDGET)?;
+        next = batches.last().ok_or_else(|| damage(name, "its log ends early"))?.end_offset();
+        for batch in batches {
+            if !apply_marker(&mut machine, &batch) {
+                for (origin, (key, value)) in decode::<M>(name, &batch)? {
+                    machine.apply(origin, key, value);
+                }
+            }
+        }
+    }
+    Ok(machine)
+}
+
+fn decode<M: Machine>(name: &str, batch: &Batch) -> io::Result<Vec<(Origin, Record<M>)>> {
+    let transaction = batch.producer().map(|producer| producer.id);
+    let mut records = Vec::new();
+    let walked = batch.for_each_record(|record| {
+        let origin = Origin { offset: batch.base_offset() + record.offset_delta, transaction };
+        let key = stored::decode(name, record.key.unwrap_or_default());
+        let value = record.value.map(|value| stored::decode(name, value)).transpose();
+        records.push(key.and_then(|key| Ok((origin, (key, value?)))));
+        Ok(())
+    });
+    walked.map_err(|_| damage(name, "a batch is unreadable"))?;
+    records.into_iter().collect()
+}

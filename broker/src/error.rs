@@ -1,0 +1,54 @@
+//! Why a broker could not start, in words that say what to do.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::stored::{self, FORMAT_VERSION, NewerFormat};
+
+/// Each message is complete: it includes its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    #[error("{address} is already in use: stop what listens there, or choose another port with {flag}")]
+    PortTaken { address: String, flag: &'static str },
+    #[error("cannot listen on {address} ({cause}): give {flag} a HOST:PORT that this machine may bind")]
+    CannotListen { address: String, flag: &'static str, cause: io::Error },
+    #[error(
+        "cannot write to the data folder {folder} ({cause}): check its permissions and free space, \
+         or choose another with --data-dir"
+    )]
+    FolderUnwritable { folder: PathBuf, cause: io::Error },
+    #[error("the data folder {folder} is in use by another process: stop that one, or choose another with --data-dir")]
+    FolderInUse { folder: PathBuf },
+    #[error(
+        "{what} has format version {found}, and this build reads up to {FORMAT_VERSION}: \
+         run the newer Trift that wrote it"
+    )]
+    NewerFormat { what: String, found: u8 },
+    #[error("{cause}: restore {folder} from a backup, or start empty with another --data-dir")]
+    Damaged { folder: PathBuf, cause: io::Error },
+    #[error("the data folder {folder} belongs to node {owner}: pass --node-id {owner}, or choose another --data-dir")]
+    OtherNode { folder: PathBuf, owner: i32 },
+    #[error("{0}")]
+    Setting(String),
+}
+
+impl StartError {
+    pub(crate) fn listening(address: &str, flag: &'static str, cause: io::Error) -> Self {
+        let address = address.to_owned();
+        match cause.kind() {
+            io::ErrorKind::AddrInUse => Self::PortTaken { address, flag },
+            _ => Self::CannotListen { address, flag, cause },
+        }
+    }
+
+    pub(crate) fn storage(folder: &Path, cause: io::Error) -> Self {
+        let folder = folder.to_owned();
+        match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(NewerFormat { what, found }) => Self::NewerFormat { what: what.clone(), found: *found },
+            None if cause.kind() == io::ErrorKind::WouldBlock => Self::FolderInUse { folder },
+            None if stored::is_damage(&cause) => Self::Damaged { folder, cause },
+            None => Self::FolderUnwritable { folder, cause },
+        }
+    }
+}

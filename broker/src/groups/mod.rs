@@ -1,0 +1,215 @@
+//! The group coordinator. This module is the driver: it brings the clock, the log and the waiting requests to the
+//! state machines beside it.
+
+mod membership;
+mod offsets;
+mod shard;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use trift_config::broker::limits::MAX_ID_BYTES;
+
+pub(crate) use membership::{Arrival, Claim, Profile, Roster};
+use membership::{Effects, Membership, Ticket};
+pub(crate) use offsets::{OffsetKey, Offsets, Position};
+use shard::{GroupShard, Key, Value};
+
+use crate::batch::Batch;
+use crate::coordinator::{Coordinator, Turn, committed, shard_of};
+use crate::env::Env;
+use crate::partition::{Commit, Partition};
+use crate::types::Producer;
+use crate::wire::ErrorCode;
+
+pub(crate) struct Groups {
+    shards: Vec<Coordinator<GroupShard>>,
+    waiting: Mutex<BTreeMap<Ticket, oneshot::Sender<Result<Roster, ErrorCode>>>>,
+    next_ticket: AtomicU64,
+}
+
+impl Groups {
+    pub(crate) async fn load(env: &Env, partitions: Vec<Arc<Partition>>) -> io::Result<Self> {
+        let shards = try_join_all(partitions.into_iter().map(|partition| Coordinator::load(env, partition))).await?;
+        Ok(Self { shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) })
+    }
+
+    /// Starts the sessions of the stored members. Call it just before serving, so that they lose none of their time.
+    pub(crate) fn resume(&self) {
+        self.for_each_shard(|turn| turn.machine.resume(Instant::now()));
+    }
+
+    /// Expires sessions and overdue rebalances.
+    pub(crate) fn tick(&self) {
+        self.for_each_shard(|turn| {
+            for (group, effects) in turn.machine.tick(Instant::now()) {
+                self.perform(turn, &group, effects);
+            }
+        });
+    }
+
+    fn for_each_shard(&self, act: impl Fn(&mut Turn<'_, GroupShard>)) {
+        for shard in &self.shards {
+            // A shard that has lost its partition has logged why, and has nothing left to do.
+            let _ = shard.with(|turn| {
+                act(turn);
+                Ok(())
+            });
+        }
+    }
+
+    /// The number of the partition that holds `group`.
+    pub(crate) fn partition_of(&self, group: &str) -> Result<usize, ErrorCode> {
+        let is_valid = (1..=MAX_ID_BYTES).contains(&group.len());
+        if is_valid { Ok(shard_of(group, self.shards.len())) } else { Err(ErrorCode::INVALID_GROUP_ID) }
+    }
+
+    fn shard(&self, group: &str) -> Result<&Coordinator<GroupShard>, ErrorCode> {
+        Ok(&self.shards[self.partition_of(group)?])
+    }
+
+    fn perform(&self, turn: &mut Turn<'_, GroupShard>, group: &str, effects: Effects) {
+        let record = effects.store.map(|roster| (Key::Roster(group.into()), Some(Value::Roster(roster))));
+        let stored = turn.write(None, record.into_iter().collect());
+        for (ticket, answer) in effects.answers {
+            if let Some(waiter) = self.waiting.lock().remove(&ticket) {
+                drop(waiter.send(stored.and(answer)));
+            }
+        }
+    }
+
+    fn step(
+        &self,
+        turn: &mut Turn<'_, GroupShard>,
+        group: &str,
+        step: impl FnOnce(&mut Membership, &mut Effects) -> Result<(), ErrorCode>,
+    ) -> Result<(), ErrorCode> {
+        let mut effects = Effects::default();
+        let result = turn.machine.step(group, |membership| step(membership, &mut effects));
+        self.perform(turn, group, effects);
+        result
+    }
+
+    /// Runs a step that takes a ticket, and waits until some step answers it and its records are committed.
+    async fn park(
+        &self,
+        group: &str,
+        step: impl FnOnce(&mut Membership, Ticket, &mut Effects) -> Result<(), ErrorCode>,
+    ) -> Result<Roster, ErrorCode> {
+        let shard = self.shard(group)?;
+        let ticket = Ticket(self.next_ticket.fetch_add(1, Ordering::Relaxed));
+        let (waiter, answer) = oneshot::channel();
+        self.waiting.lock().insert(ticket, waiter);
+        let parked = shard.with(|turn| self.step(turn, group, |membership, effects| step(membership, ticket, effects)));
+        parked.inspect_err(|_| drop(self.waiting.lock().remove(&ticket)))?;
+        let answer = answer.await.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+        committed(shard.barrier()?).await?;
+        answer
+    }
+
+    /// Returns once the rebalance's first half is over. Only the leader's roster lists the members.
+    pub(crate) async fn join(
+        &self,
+        group: &str,
+        protocol_type: String,
+        profile: Profile,
+        arrival: Arrival,
+    ) -> Result<Roster, ErrorCode> {
+        self.park(group, |membership, ticket, effects| {
+            membership.join(Instant::now(), ticket, (protocol_type, profile), arrival, effects)
+        })
+        .await
+    }
+
+    /// Returns once the leader has assigned. The roster lists the claimant alone.
+    pub(crate) async fn sync(
+        &self,
+        group: &str,
+        claim: Claim<'_>,
+        assignments: BTreeMap<String, Bytes>,
+    ) -> Result<Roster, ErrorCode> {
+        self.park(group, |membership, ticket, effects| {
+            membership.sync(Instant::now(), ticket, claim, assignments, effects)
+        })
+        .await
+    }
+
+    /// Never waits for the disk, which could make a live member look dead.
+    pub(crate) fn heartbeat(&self, group: &str, claim: Claim<'_>) -> Result<(), ErrorCode> {
+        self.shard(group)?
+            .with(|turn| turn.machine.step(group, |membership| membership.heartbeat(Instant::now(), claim)))
+    }
+
+    pub(crate) async fn leave(&self, group: &str, member_id: &str, instance_id: Option<&str>) -> Result<(), ErrorCode> {
+        let left = self.shard(group)?.decide(|turn| {
+            self.step(turn, group, |membership, effects| {
+                membership.leave(Instant::now(), member_id, instance_id, effects)
+            })
+        });
+        left.await
+    }
+
+    /// Appends the positions at once, and returns what to wait for. In a transaction they count from its commit.
+    pub(crate) fn commit_offsets(
+        &self,
+        group: &str,
+        claim: Claim<'_>,
+        transaction: Option<Producer>,
+        positions: BTreeMap<OffsetKey, Position>,
+    ) -> Result<Commit, ErrorCode> {
+        let shard = self.shard(group)?;
+        shard.with(|turn| {
+            turn.machine
+                .step(group, |membership| membership.admit_commit(Instant::now(), claim, transaction.is_some()))?;
+            let records =
+                positions.into_iter().map(|(key, position)| (Key::Offset(key), Some(Value::Offset(position))));
+            turn.write(transaction, records.collect())?;
+            shard.barrier()
+        })
+    }
+
+    /// Ends a transaction's offsets in the numbered partition.
+    pub(crate) fn write_marker(&self, partition: usize, marker: Batch) -> Result<Commit, ErrorCode> {
+        let shard = &self.shards[partition];
+        shard.with(|turn| turn.write_marker(marker).and_then(|()| shard.barrier()))
+    }
+
+    pub(crate) async fn read_offsets<T>(&self, group: &str, read: impl FnOnce(&Offsets) -> T) -> Result<T, ErrorCode> {
+        self.shard(group)?.decide(|turn| Ok(read(&turn.machine.offsets))).await
+    }
+
+    /// A group's state, by Kafka's name, and its roster.
+    pub(crate) async fn describe(&self, group: &str) -> Result<Option<(&'static str, Roster)>, ErrorCode> {
+        self.shard(group)?.decide(|turn| Ok(turn.machine.describe(group))).await
+    }
+
+    /// Each group's id, state and protocol type, in order of id.
+    pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, &'static str, String)>, ErrorCode> {
+        let mut groups = Vec::new();
+        for shard in &self.shards {
+            let listed = shard.decide(|turn| {
+                for id in turn.machine.group_ids() {
+                    groups.extend(turn.machine.describe(&id).map(|(state, roster)| (id, state, roster.protocol_type)));
+                }
+                Ok(())
+            });
+            listed.await?;
+        }
+        groups.sort();
+        Ok(groups)
+    }
+
+    pub(crate) async fn delete(&self, group: &str) -> Result<(), ErrorCode> {
+        self.shard(group)?.decide(|turn| turn.write(None, turn.machine.delete(group)?)).await
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,120 @@
+//! What a partition remembers of its producers: enough to recognise a retry, a gap and a zombie (KIP-98).
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use trift_config::broker::limits::{MAX_PRODUCERS_PER_PARTITION, REMEMBERED_BATCHES};
+
+use crate::batch::Batch;
+use crate::types::Offset;
+use crate::wire::ErrorCode;
+
+/// Invariant: every producer in `open_transactions` is in `known`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Producers {
+    known: BTreeMap<i64, History>,
+    /// The first offset of each producer's open transaction.
+    open_transactions: BTreeMap<i64, Offset>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct History {
+    epoch: i16,
+    last_offset: Offset,
+    /// The latest batches of this epoch, oldest first.
+    batches: VecDeque<Remembered>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Remembered {
+    sequence: i32,
+    next_sequence: i32,
+    base_offset: Offset,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Append,
+    /// The batch is already in the log, at this offset.
+    Retry(Offset),
+    /// A marker with no transaction to end.
+    Needless,
+}
+
+/// Sequences wrap from `i32::MAX` to 0.
+fn next_sequence(batch: &Batch) -> i32 {
+    ((i64::from(batch.base_sequence()) + batch.offset_count()) & i64::from(i32::MAX)) as i32
+}
+
+impl Producers {
+    /// Decides, and changes nothing.
+    pub(super) fn check(&self, batch: &Batch) -> Result<Verdict, ErrorCode> {
+        let Some(producer) = batch.producer() else { return Ok(Verdict::Append) };
+        let in_transaction = self.open_transactions.contains_key(&producer.id);
+        if batch.marker().is_some() {
+            return Ok(if in_transaction { Verdict::Append } else { Verdict::Needless });
+        }
+        // A producer that was forgotten cannot know it, so it may resume at any sequence.
+        let Some(history) = self.known.get(&producer.id) else { return Ok(Verdict::Append) };
+        if producer.epoch < history.epoch {
+            return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
+        }
+        let sequence = batch.base_sequence();
+        if sequence >= 0 {
+            let mut expected = 0;
+            for earlier in history.batches.iter().filter(|_| producer.epoch == history.epoch) {
+                if (earlier.sequence, earlier.next_sequence) == (sequence, next_sequence(batch)) {
+                    return Ok(Verdict::Retry(earlier.base_offset));
+                }
+                expected = earlier.next_sequence;
+            }
+            if sequence != expected {
+                return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+            }
+        }
+        if in_transaction && !batch.is_transactional() {
+            Err(ErrorCode::INVALID_TXN_STATE)
+        } else {
+            Ok(Verdict::Append)
+        }
+    }
+
+    /// Takes a batch that has its offset. For a marker, returns the first offset of the transaction it ends.
+    pub(super) fn apply(&mut self, batch: &Batch) -> Option<Offset> {
+        let producer = batch.producer()?;
+        if self.known.len() >= MAX_PRODUCERS_PER_PARTITION && !self.known.contains_key(&producer.id) {
+            self.forget_longest_silent();
+        }
+        let history = self.known.entry(producer.id).or_default();
+        history.last_offset = batch.base_offset();
+        if producer.epoch > history.epoch {
+            history.epoch = producer.epoch;
+            history.batches.clear();
+        }
+        if batch.marker().is_some() {
+            return self.open_transactions.remove(&producer.id);
+        }
+        if batch.base_sequence() >= 0 {
+            if history.batches.len() == REMEMBERED_BATCHES {
+                history.batches.pop_front();
+            }
+            let (sequence, base_offset) = (batch.base_sequence(), batch.base_offset());
+            history.batches.push_back(Remembered { sequence, next_sequence: next_sequence(batch), base_offset });
+        }
+        if batch.is_transactional() {
+            self.open_transactions.entry(producer.id).or_insert(batch.base_offset());
+        }
+        None
+    }
+
+    pub(super) fn first_open_offset(&self) -> Option<Offset> {
+        self.open_transactions.values().min().copied()
+    }
+
+    fn forget_longest_silent(&mut self) {
+        let idle = self.known.iter().filter(|(id, _)| !self.open_transactions.contains_key(id));
+        if let Some((&id, _)) = idle.min_by_key(|(_, history)| history.last_offset) {
+            self.known.remove(&id);
+        }
+    }
+}

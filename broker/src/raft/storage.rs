@@ -1,0 +1,222 @@
+//! Gives openraft the segment log for its entries, and the node store for its vote and purge point.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, VoteOf};
+use openraft::{EmptyNode, EntryPayload, LogState, Membership, RaftLogReader, Vote};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::{Host, LogId, Types, log_id};
+use crate::log::{Entry, Log, Payload};
+use crate::stored::{self, damage};
+use crate::types::{LogIndex, ReplicaId, Term};
+
+/// How much of the log one read for Raft brings into memory.
+const READ_BYTES: usize = 4 << 20;
+
+/// A group's entry in the node store. Stored types are our own, so that no upgrade of openraft changes a format.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct HardState {
+    vote: Option<StoredVote>,
+    purged: Option<(Term, LogIndex)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct StoredVote {
+    term: Term,
+    candidate: ReplicaId,
+    won: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Members {
+    /// Two sets during a change, and none before the group is founded.
+    voters: Vec<BTreeSet<ReplicaId>>,
+    learners: Vec<ReplicaId>,
+}
+
+impl From<&Membership<ReplicaId, EmptyNode>> for Members {
+    fn from(membership: &Membership<ReplicaId, EmptyNode>) -> Self {
+        Self { voters: membership.get_joint_config().clone(), learners: membership.learner_ids().collect() }
+    }
+}
+
+impl From<Members> for Membership<ReplicaId, EmptyNode> {
+    fn from(members: Members) -> Self {
+        Self::new_with_defaults(members.voters, members.learners)
+    }
+}
+
+fn store_key(group: &str) -> String {
+    format!("group/{group}")
+}
+
+/// Removes all that a stopped group has stored. Blocks.
+pub(crate) fn forget_group(host: &Host, name: &str) -> io::Result<()> {
+    // The folder goes last: while it exists, start-up knows that there is something to clear away.
+    host.store.put(&store_key(name), None)?;
+    host.disk.remove_dir(&host.folder.join(name))
+}
+
+#[derive(Clone)]
+pub(super) struct Storage {
+    pub(super) log: Arc<Log>,
+    pub(super) batch_appended: Arc<Notify>,
+    host: Arc<Host>,
+    key: Arc<str>,
+    hard_state: Arc<Mutex<HardState>>,
+}
+
+impl Storage {
+    /// Blocks.
+    pub(super) fn open(host: Arc<Host>, name: &str, log: Arc<Log>) -> io::Result<Self> {
+        let key = store_key(name);
+        let stored = host.store.get(&key)?.map(|bytes| stored::decode(&key, &bytes)).transpose()?;
+        let hard_state: HardState = stored.unwrap_or_default();
+        let voted_in = hard_state.vote.map_or(Term(0), |vote| vote.term);
+        let folder = host.folder.join(name);
+        match log.last_entry() {
+            Some((term, _)) if term > voted_in => {
+                return Err(damage(folder.display(), "its vote in the node store is older than its log"));
+            }
+            None if hard_state.vote.is_some_and(|vote| vote.won && vote.candidate == host.id) => {
+                return Err(damage(folder.display(), "this node has led it, but its log is gone"));
+            }
+            _ => {}
+        }
+        let hard_state = Arc::new(Mutex::new(hard_state));
+        Ok(Self { log, batch_appended: Arc::default(), host, key: key.into(), hard_state })
+    }
+
+    async fn save(&self, change: impl FnOnce(&mut HardState)) -> io::Result<()> {
+        // Raft needs its writes to reach the disk in the order it made them.
+        self.log.drain().await?;
+        let mut changed = *self.hard_state.lock();
+        change(&mut changed);
+        let (store, key) = (Arc::clone(&self.host.store), Arc::clone(&self.key));
+        self.host.disk.run(move || store.put(&key, Some(&stored::encode(&changed)))).await?;
+        *self.hard_state.lock() = changed;
+        Ok(())
+    }
+
+    /// The part of `range` that the log holds and has not purged.
+    fn clamp(&self, range: impl RangeBounds<u64>) -> Range<LogIndex> {
+        let start = match range.start_bound() {
+            Bound::Included(index) => *index,
+            Bound::Excluded(index) => index + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(index) => index + 1,
+            Bound::Excluded(index) => *index,
+            Bound::Unbounded => u64::MAX,
+        };
+        let first = self.hard_state.lock().purged.map_or(LogIndex(0), |(_, index)| index.next());
+        first.max(LogIndex(start))..self.log.next_index().min(LogIndex(end))
+    }
+
+    /// Reads piece by piece, so that replaying a long log takes little memory.
+    fn stream(&self, range: Range<LogIndex>) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send + use<> {
+        let pieces = stream::try_unfold((Arc::clone(&self.log), range), |(log, range)| async move {
+            let entries = if range.is_empty() { Vec::new() } else { log.entries(range.clone(), READ_BYTES).await? };
+            let Some(rest) = entries.last().map(|last| last.index.next()..range.end) else {
+                return io::Result::Ok(None);
+            };
+            Ok(Some((stream::iter(entries.into_iter().map(to_raft)), (log, rest))))
+        });
+        pieces.try_flatten()
+    }
+}
+
+fn to_raft(entry: Entry) -> io::Result<EntryOf<Types>> {
+    let payload = match entry.payload {
+        Payload::Blank => EntryPayload::Blank,
+        Payload::Membership(bytes) => {
+            EntryPayload::Membership(stored::decode::<Members>("a membership", &bytes)?.into())
+        }
+        Payload::Batch(batch) => EntryPayload::Normal(batch),
+    };
+    Ok(openraft::Entry { log_id: log_id(entry.term, entry.index), payload })
+}
+
+fn from_raft(entry: EntryOf<Types>) -> Entry {
+    let payload = match entry.payload {
+        EntryPayload::Blank => Payload::Blank,
+        EntryPayload::Membership(membership) => Payload::Membership(stored::encode(&Members::from(&membership)).into()),
+        EntryPayload::Normal(batch) => Payload::Batch(batch),
+    };
+    Entry { index: LogIndex(entry.log_id.index), term: Term(entry.log_id.leader_id.term), payload }
+}
+
+impl RaftLogReader<Types> for Storage {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<EntryOf<Types>>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.stream(self.clamp(range)).try_collect().await
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.stream(self.clamp(range))
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        let vote = self.hard_state.lock().vote;
+        Ok(vote.map(|vote| Vote { committed: vote.won, ..Vote::new(vote.term.0, vote.candidate) }))
+    }
+}
+
+impl RaftLogStorage<Types> for Storage {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let purged = self.hard_state.lock().purged;
+        let as_id = |entry: Option<_>| entry.map(|(term, index)| log_id(term, index));
+        Ok(LogState { last_purged_log_id: as_id(purged), last_log_id: as_id(self.log.last_entry().max(purged)) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        let vote =
+            StoredVote { term: Term(vote.leader_id.term), candidate: vote.leader_id.voted_for, won: vote.committed };
+        self.save(|state| state.vote = Some(vote)).await
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I::IntoIter: Send,
+    {
+        let mut has_batch = false;
+        let entries = entries.into_iter().map(from_raft);
+        let entries = entries.inspect(|entry| has_batch |= matches!(entry.payload, Payload::Batch(_)));
+        self.log.append(entries, Box::new(|result| callback.io_completed(result)));
+        if has_batch {
+            self.batch_appended.notify_waiters();
+        }
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last_kept: Option<LogId>) -> io::Result<()> {
+        self.log.truncate(LogIndex(last_kept.map_or(0, |id| id.index + 1))).await
+    }
+
+    /// Only hides entries from Raft. Consumers still read them.
+    async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
+        self.save(|state| state.purged = Some((Term(last_purged.leader_id.term), LogIndex(last_purged.index)))).await
+    }
+}

@@ -1,0 +1,156 @@
+//! A topic's settings: Kafka's names, their defaults, and the values that each takes.
+//!
+//! All are checked and stored. `docs/broker.md` says which have an effect.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use trift_config::broker::limits::{DEFAULT_MAX_BATCH_BYTES, DEFAULT_SEGMENT_BYTES, MAX_BATCH_BYTES};
+
+use crate::wire::{ErrorCode, Refusal};
+
+/// A smaller `segment.bytes` would spend more syncs on rolling than on records.
+const MIN_SEGMENT_BYTES: u64 = 4 << 10;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Flag {
+        default: bool,
+    },
+    Int {
+        default: i64,
+        min: i64,
+        max: i64,
+    },
+    Long {
+        default: i64,
+        min: i64,
+    },
+    Ratio {
+        default: f64,
+    },
+    /// The first is the default.
+    OneOf(&'static [&'static str]),
+    /// The first is the default.
+    ListOf(&'static [&'static str]),
+}
+
+const INT_MAX: i64 = i32::MAX as i64;
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+const SETTINGS: &[(&str, Kind)] = &[
+    ("cleanup.policy", Kind::ListOf(&["delete", "compact"])),
+    ("compression.type", Kind::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])),
+    ("delete.retention.ms", Kind::Long { default: DAY_MS, min: 0 }),
+    ("file.delete.delay.ms", Kind::Long { default: 60_000, min: 0 }),
+    ("flush.messages", Kind::Long { default: 1, min: 1 }),
+    ("flush.ms", Kind::Long { default: 0, min: 0 }),
+    ("index.interval.bytes", Kind::Int { default: 16 << 10, min: 0, max: INT_MAX }),
+    ("max.compaction.lag.ms", Kind::Long { default: i64::MAX, min: 1 }),
+    ("max.message.bytes", Kind::Int { default: DEFAULT_MAX_BATCH_BYTES as i64, min: 0, max: INT_MAX }),
+    ("message.downconversion.enable", Kind::Flag { default: false }),
+    ("message.timestamp.after.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
+    ("message.timestamp.before.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
+    ("message.timestamp.difference.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
+    ("message.timestamp.type", Kind::OneOf(&["CreateTime"])),
+    ("min.cleanable.dirty.ratio", Kind::Ratio { default: 0.5 }),
+    ("min.compaction.lag.ms", Kind::Long { default: 0, min: 0 }),
+    ("min.insync.replicas", Kind::Int { default: 1, min: 1, max: INT_MAX }),
+    ("preallocate", Kind::Flag { default: false }),
+    ("retention.bytes", Kind::Long { default: -1, min: -1 }),
+    ("retention.ms", Kind::Long { default: 7 * DAY_MS, min: -1 }),
+    ("segment.bytes", Kind::Int { default: DEFAULT_SEGMENT_BYTES as i64, min: 14, max: INT_MAX }),
+    ("segment.index.bytes", Kind::Int { default: 10 << 20, min: 4, max: INT_MAX }),
+    ("segment.jitter.ms", Kind::Long { default: 0, min: 0 }),
+    ("segment.ms", Kind::Long { default: 7 * DAY_MS, min: 1 }),
+    ("unclean.leader.election.enable", Kind::Flag { default: false }),
+];
+
+impl Kind {
+    fn default_value(self) -> String {
+        match self {
+            Self::Flag { default } => default.to_string(),
+            Self::Int { default, .. } | Self::Long { default, .. } => default.to_string(),
+            Self::Ratio { default } => default.to_string(),
+            Self::OneOf(choices) | Self::ListOf(choices) => choices[0].to_owned(),
+        }
+    }
+
+    /// The value in its plainest spelling, or else what was expected.
+    fn normalise(self, value: &str) -> Result<String, String> {
+        let value = value.trim();
+        let whole = |min: i64, max: i64| {
+            let number = value.parse::<i64>().ok().filter(|number| (min..=max).contains(number));
+            number.map(|number| number.to_string()).ok_or(format!("a whole number from {min} to {max}"))
+        };
+        match self {
+            Self::Flag { .. } => Self::OneOf(&["true", "false"]).normalise(&value.to_ascii_lowercase()),
+            Self::Int { min, max, .. } => whole(min, max),
+            Self::Long { min, .. } => whole(min, i64::MAX),
+            Self::Ratio { .. } => {
+                let ratio = value.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+                ratio.map(|ratio| ratio.to_string()).ok_or_else(|| "a number from 0 to 1".to_owned())
+            }
+            Self::OneOf(choices) if choices.contains(&value) => Ok(value.to_owned()),
+            Self::OneOf(choices) => Err(choices.join(" or ")),
+            Self::ListOf(choices) => {
+                let items: Vec<_> = value.split(',').map(str::trim).collect();
+                let is_valid = items.len() <= choices.len() && items.iter().all(|item| choices.contains(item));
+                is_valid.then(|| items.join(",")).ok_or(format!("a list of {}", choices.join(" and ")))
+            }
+        }
+    }
+}
+
+/// One setting, as DescribeConfigs shows it.
+pub(crate) struct Described {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) value: String,
+    pub(crate) is_default: bool,
+}
+
+/// The settings that differ from their defaults. Invariant: each is known, valid and in its plainest spelling.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TopicConfig(BTreeMap<String, String>);
+
+impl TopicConfig {
+    pub(crate) fn parse(given: impl IntoIterator<Item = (String, Option<String>)>) -> Result<Self, Refusal> {
+        let mut config = BTreeMap::new();
+        for (name, value) in given {
+            let Some((_, kind)) = SETTINGS.iter().find(|(known, _)| *known == name) else {
+                return Err(ErrorCode::INVALID_CONFIG.because(format!("the topic setting {name} is not supported")));
+            };
+            let value = value.unwrap_or_default();
+            let value = kind.normalise(&value).map_err(|expected| {
+                ErrorCode::INVALID_CONFIG.because(format!("{name}={value} is not supported: use {expected}"))
+            })?;
+            config.insert(name, value);
+        }
+        Ok(Self(config))
+    }
+
+    /// Every setting, defaults included.
+    pub(crate) fn describe(&self) -> impl Iterator<Item = Described> {
+        SETTINGS.iter().map(|&(name, kind)| {
+            let set = self.0.get(name).cloned();
+            Described { name, kind, is_default: set.is_none(), value: set.unwrap_or_else(|| kind.default_value()) }
+        })
+    }
+
+    pub(crate) fn max_batch_bytes(&self) -> usize {
+        self.number("max.message.bytes").map_or(DEFAULT_MAX_BATCH_BYTES, |bytes| MAX_BATCH_BYTES.min(bytes as usize))
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        self.number("segment.bytes").map_or(DEFAULT_SEGMENT_BYTES, |bytes| bytes.max(MIN_SEGMENT_BYTES))
+    }
+
+    pub(crate) fn is_compacted(&self) -> bool {
+        self.0.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        self.0.get(name)?.parse().ok()
+    }
+}

@@ -1,0 +1,70 @@
+//! Builds one frame as a list of chunks, so that large values go to the socket without a copy.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use super::Width;
+
+/// Below this, copying a value costs less than another slice in a vectored write.
+const SHARE_FROM_BYTES: usize = 2048;
+
+pub(crate) struct Writer {
+    chunks: Vec<Bytes>,
+    current: BytesMut,
+    version: i16,
+    flexible: bool,
+}
+
+impl Writer {
+    pub(crate) fn new(version: i16, flexible: bool) -> Self {
+        Self { chunks: Vec::new(), current: BytesMut::with_capacity(256), version, flexible }
+    }
+
+    pub(crate) fn version(&self) -> i16 {
+        self.version
+    }
+
+    pub(crate) fn no_tagged_fields(&mut self) {
+        if self.flexible {
+            self.current.put_u8(0);
+        }
+    }
+
+    /// All that was written, after its size.
+    pub(crate) fn into_frame(mut self) -> Vec<Bytes> {
+        self.chunks.push(self.current.freeze());
+        let size: usize = self.chunks.iter().map(Bytes::len).sum();
+        self.chunks.insert(0, Bytes::copy_from_slice(&(size as u32).to_be_bytes()));
+        self.chunks.retain(|chunk| !chunk.is_empty());
+        self.chunks
+    }
+
+    pub(super) fn copy(&mut self, bytes: &[u8]) {
+        self.current.extend_from_slice(bytes);
+    }
+
+    pub(super) fn share(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARE_FROM_BYTES {
+            self.copy(bytes);
+        } else {
+            self.chunks.extend([self.current.split().freeze(), bytes.clone()]);
+        }
+    }
+
+    /// `None` is null.
+    pub(super) fn length(&mut self, width: Width, length: Option<usize>) {
+        let length = length.map_or(-1, |length| length as i32);
+        match width {
+            _ if self.flexible => self.varint((length + 1) as u32),
+            Width::Short => self.current.put_i16(length as i16),
+            Width::Long => self.current.put_i32(length),
+        }
+    }
+
+    fn varint(&mut self, mut value: u32) {
+        while value >= 0x80 {
+            self.current.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.current.put_u8(value as u8);
+    }
+}
