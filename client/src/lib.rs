@@ -1,1 +1,13 @@
-//! Kafka access, a typed REST client and the administration commands.
+//! Kafka access over librdkafka, with nothing that Apache Kafka lacks. Every call blocks.
+
+mod admin;
+mod appender;
+mod cluster;
+mod reader;
+mod transaction;
+
+pub use admin::{Admin, Mark, TopicSpec};
+pub use appender::Appender;
+pub use cluster::{Cluster, Error, Partition};
+pub use reader::{Fetched, Message, Reader};
+pub use transaction::{OutRecord, Transaction, TransactionalWriter};

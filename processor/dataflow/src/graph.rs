@@ -295,6 +295,11 @@ impl Graph {
         })
     }
 
+    /// Whether any result depends on watermarks.
+    pub fn has_windows(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(&node.operator, Operator::Aggregate(Aggregate { window: Some(_), .. })))
+    }
+
     /// The most shuffles that a record can cross.
     pub fn depth(&self) -> usize {
         self.nodes.iter().map(|node| node.depth).max().unwrap_or(0)

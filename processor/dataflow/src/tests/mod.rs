@@ -1,1 +1,13 @@
-//! Tests.
+//! The operators against naive recomputation, across shards, batch boundaries, retractions and restores.
+
+mod aggregates;
+mod codec;
+mod rig;
+mod rows;
+mod watermarks;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}

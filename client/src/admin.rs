@@ -1,0 +1,185 @@
+//! Topics, their settings and their offsets.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+
+use crate::cluster::{Cluster, Context, Error, Partition, Result};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub struct Admin {
+    cluster: Cluster,
+    admin: AdminClient<DefaultClientContext>,
+    /// Reads uncommitted, so that the end it finds is the high watermark and not the stable offset.
+    offsets: BaseConsumer,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicSpec {
+    pub name: String,
+    /// `None` takes the broker's default.
+    pub partitions: Option<usize>,
+    pub settings: Vec<(&'static str, String)>,
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug)]
+pub enum Mark {
+    Start,
+    HighWatermark,
+    /// The first record at or after this time, or else the high watermark.
+    TimestampMs(i64),
+}
+
+impl Admin {
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        let admin = cluster.config().create().to("create a Kafka client")?;
+        let offsets =
+            cluster.config().set("isolation.level", "read_uncommitted").create().to("create a Kafka client")?;
+        Ok(Self { cluster: cluster.clone(), admin, offsets })
+    }
+
+    /// Every topic, with its number of partitions.
+    pub fn topics(&self) -> Result<BTreeMap<String, usize>> {
+        let metadata = self.consumer().fetch_metadata(None, TIMEOUT);
+        let metadata = metadata.to(format_args!("list the topics at {}", self.cluster.servers()))?;
+        let listed = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
+        Ok(listed.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+    }
+
+    /// Creates those that are missing, and gives every topic with its number of partitions.
+    pub fn ensure_topics(&self, wanted: &[TopicSpec]) -> Result<BTreeMap<String, usize>> {
+        let existing = self.topics()?;
+        let missing: BTreeMap<_, _> =
+            wanted.iter().filter(|spec| !existing.contains_key(&spec.name)).map(|spec| (&spec.name, spec)).collect();
+        if missing.is_empty() {
+            return Ok(existing);
+        }
+        let requests: Vec<_> = missing.values().map(|spec| request(spec)).collect();
+        for outcome in block_on(self.admin.create_topics(&requests, &change_options())).to("create topics")? {
+            if let Err((topic, code)) = outcome
+                && code != RDKafkaErrorCode::TopicAlreadyExists
+            {
+                return Err(Error::new(format_args!("create topic `{topic}`"), code));
+            }
+        }
+        // Apache Kafka's brokers learn of a new topic a moment after its creation is confirmed.
+        for _ in 0..50 {
+            let topics = self.topics()?;
+            if missing.keys().all(|&name| topics.contains_key(name)) {
+                return Ok(topics);
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Err(Error::new("create topics", "the broker accepted them and does not list them"))
+    }
+
+    pub fn delete_topics(&self, names: &[&str]) -> Result<()> {
+        let outcomes = block_on(self.admin.delete_topics(names, &change_options())).to("delete topics")?;
+        first_failure("topic", outcomes, RDKafkaErrorCode::UnknownTopicOrPartition)
+    }
+
+    pub fn delete_group(&self, name: &str) -> Result<()> {
+        let outcomes = block_on(self.admin.delete_groups(&[name], &change_options())).to("delete a group")?;
+        first_failure("group", outcomes, RDKafkaErrorCode::GroupIdNotFound)
+    }
+
+    /// The topic's `max.message.bytes`.
+    pub fn batch_limit(&self, topic: &str) -> Result<usize> {
+        let action = || format!("read the settings of topic `{topic}`");
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let described =
+            block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options)).to(action())?;
+        let value = described.into_iter().flatten().find_map(|topic| topic.get("max.message.bytes")?.value.clone());
+        value.ok_or("the broker gave no max.message.bytes").to(action())?.parse().to(action())
+    }
+
+    /// The offset of `mark` in each of `partitions`, which must be distinct.
+    pub fn offsets(&self, partitions: &[Partition], mark: Mark) -> Result<Vec<i64>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let query = match mark {
+            Mark::Start => Offset::Beginning,
+            Mark::HighWatermark => Offset::End,
+            Mark::TimestampMs(time) => Offset::Offset(time.max(0)),
+        };
+        // Asked first, so that a record written between the two requests is not skipped.
+        let ends = match mark {
+            Mark::TimestampMs(_) => self.offsets(partitions, Mark::HighWatermark)?,
+            _ => Vec::new(),
+        };
+        let request = partition_list(partitions.iter().map(|partition| (partition, query)))?;
+        let found = self.consumer().offsets_for_times(request, TIMEOUT).to("list offsets")?;
+        let offsets = offsets_in(&found, partitions)?.into_iter().enumerate();
+        offsets
+            .map(|(index, offset)| offset.or(ends.get(index).copied()).ok_or("the broker gave none").to("list offsets"))
+            .collect()
+    }
+
+    /// What `group` has committed for each of `partitions`.
+    pub fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<i64>>> {
+        let consumer: BaseConsumer =
+            self.cluster.config().set("group.id", group).create().to("create a Kafka client")?;
+        let request = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        let found =
+            consumer.committed_offsets(request, TIMEOUT).to(format_args!("read the offsets of group `{group}`"))?;
+        offsets_in(&found, partitions)
+    }
+
+    /// Nothing else polls this client, so its notices of lost connections would pile up.
+    fn consumer(&self) -> &BaseConsumer {
+        while self.offsets.poll(Duration::ZERO).is_some() {}
+        &self.offsets
+    }
+}
+
+fn request(spec: &TopicSpec) -> NewTopic<'_> {
+    let partitions = spec.partitions.map_or(-1, |count| count as i32);
+    let topic = NewTopic::new(&spec.name, partitions, TopicReplication::Fixed(-1));
+    spec.settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
+}
+
+fn change_options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(CHANGE_TIMEOUT)).operation_timeout(Some(CHANGE_TIMEOUT))
+}
+
+fn first_failure(
+    kind: &str,
+    outcomes: Vec<Result<String, (String, RDKafkaErrorCode)>>,
+    gone: RDKafkaErrorCode,
+) -> Result<()> {
+    let failure = outcomes.into_iter().filter_map(Result::err).find(|(_, code)| *code != gone);
+    failure.map_or(Ok(()), |(name, code)| Err(Error::new(format_args!("delete {kind} `{name}`"), code)))
+}
+
+pub(crate) fn partition_list<'a>(
+    entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
+) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        list.add_partition(&partition.topic, partition.index)
+            .set_offset(offset)
+            .to(format_args!("address {partition}"))?;
+    }
+    Ok(list)
+}
+
+pub(crate) fn offsets_in(list: &TopicPartitionList, partitions: &[Partition]) -> Result<Vec<Option<i64>>> {
+    let entries = list.elements();
+    let by_name: BTreeMap<_, _> = entries.iter().map(|entry| ((entry.topic(), entry.partition()), entry)).collect();
+    let offset = |partition: &Partition| {
+        let Some(entry) = by_name.get(&(partition.topic.as_str(), partition.index)) else { return Ok(None) };
+        entry.error().to(format_args!("find an offset of {partition}"))?;
+        Ok(if let Offset::Offset(offset) = entry.offset() { Some(offset) } else { None })
+    };
+    partitions.iter().map(offset).collect()
+}

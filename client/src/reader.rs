@@ -1,0 +1,213 @@
+//! Reads committed records from fixed partitions, in batches.
+//!
+//! The wrapper crate hands over one record a call, which costs more than a job's own work. So this module calls
+//! librdkafka's batch interface itself.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use rdkafka::Offset;
+use rdkafka::bindings as native;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::types::{RDKafkaMessage, RDKafkaQueue, RDKafkaRespErr};
+
+use crate::admin::{offsets_in, partition_list};
+use crate::cluster::{Cluster, Context, Error, Partition, Result};
+
+pub struct Reader {
+    queue: NonNull<RDKafkaQueue>,
+    consumer: BaseConsumer,
+    partitions: Vec<Partition>,
+    topic_names: Vec<CString>,
+    positions: Vec<i64>,
+}
+
+// SAFETY: librdkafka's queues may be used from any thread.
+unsafe impl Send for Reader {}
+
+impl Reader {
+    /// Starts reading each partition at its offset. `wake` is called, on another thread, when records have come after
+    /// a fetch that gave fewer than it asked for.
+    pub fn new(
+        cluster: &Cluster,
+        from: Vec<(Partition, i64)>,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let mut config = cluster.config();
+        config
+            // Assigning partitions needs a group's name, though the group is never joined and nothing is committed.
+            .set("group.id", "trift-reader")
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("isolation.level", "read_committed")
+            // Records that are gone must be reported, never skipped.
+            .set("auto.offset.reset", "error")
+            .set("fetch.queue.backoff.ms", "10")
+            .set("fetch.error.backoff.ms", "50")
+            .set("queued.max.messages.kbytes", "32768");
+        let mut consumer: BaseConsumer = config.create().to("create a Kafka client")?;
+        consumer.set_nonempty_callback(wake);
+        let assignment = partition_list(from.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        consumer.assign(&assignment).to("start reading")?;
+        let (partitions, positions): (Vec<_>, _) = from.into_iter().unzip();
+        let topic_names = partitions.iter().map(|partition| CString::new(partition.topic.as_str()));
+        let topic_names = topic_names.collect::<Result<_, _>>().to("name a topic")?;
+        // SAFETY: the client is alive. The reference that this takes is given back in `drop`, before the client goes.
+        let queue = unsafe { native::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
+        let queue = NonNull::new(queue).ok_or("it has no queue").to("create a Kafka client")?;
+        Ok(Self { queue, consumer, partitions, topic_names, positions })
+    }
+
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    /// For each partition, the offset after all that has been fetched. It passes markers and aborted records too.
+    pub fn positions(&self) -> &[i64] {
+        &self.positions
+    }
+
+    /// Roughly how many offsets are unread, by what the broker last said.
+    pub fn backlog(&self) -> i64 {
+        let unread = |((partition, name), position): ((&Partition, &CString), &i64)| {
+            let (mut start, mut end) = (0, 0);
+            let client = self.consumer.client().native_ptr();
+            // SAFETY: every pointer is valid for the call, which only reads a cache.
+            unsafe {
+                native::rd_kafka_get_watermark_offsets(client, name.as_ptr(), partition.index, &mut start, &mut end)
+            };
+            (end - position).max(0)
+        };
+        self.partitions.iter().zip(&self.topic_names).zip(&self.positions).map(unread).sum()
+    }
+
+    /// Up to `limit` records that have arrived, without waiting. After an error the reader must be dropped.
+    pub fn fetch(&mut self, limit: usize) -> Result<Fetched<'_>> {
+        let mut fetched = Fetched { owned: Vec::with_capacity(limit), records: Vec::new(), limit, reader: PhantomData };
+        // SAFETY: the buffer has room for `limit` pointers, and the call says how many of them it wrote.
+        unsafe {
+            let count = native::rd_kafka_consume_batch_queue(self.queue.as_ptr(), 0, fetched.owned.as_mut_ptr(), limit);
+            fetched.owned.set_len(usize::try_from(count).unwrap_or(0));
+        }
+        fetched.records.reserve(fetched.owned.len());
+        let mut run = None;
+        for &pointer in &fetched.owned {
+            // SAFETY: `fetched` owns the message until it is dropped, and only `Message`s borrowed from it get out.
+            let raw = unsafe { &*pointer };
+            if raw.err != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
+                self.fail_unless_passing(raw)?;
+                continue;
+            }
+            let partition = match run {
+                Some((topic, index, partition)) if (topic, index) == (raw.rkt, raw.partition) => partition,
+                _ => self.partition_of(raw).ok_or("a record is from no assigned partition").to("read")?,
+            };
+            run = Some((raw.rkt, raw.partition, partition));
+            fetched.records.push(Message { raw, partition });
+        }
+        let positions = self.consumer.position().to("find how far reading has got")?;
+        for (known, position) in self.positions.iter_mut().zip(offsets_in(&positions, &self.partitions)?) {
+            *known = position.map_or(*known, |position| position.max(*known));
+        }
+        // The library's position ranks leader epochs before offsets, so it alone might not cover every record.
+        for record in &fetched.records {
+            self.positions[record.partition] = self.positions[record.partition].max(record.offset() + 1);
+        }
+        Ok(fetched)
+    }
+
+    fn partition_of(&self, raw: &RDKafkaMessage) -> Option<usize> {
+        // SAFETY: a message keeps its topic, and so the topic's name, alive.
+        let topic = NonNull::new(raw.rkt)
+            .map(|topic| unsafe { CStr::from_ptr(native::rd_kafka_topic_name(topic.as_ptr())) })?;
+        let mut assigned = self.partitions.iter().zip(&self.topic_names);
+        assigned.position(|(partition, name)| partition.index == raw.partition && name.as_c_str() == topic)
+    }
+
+    /// The library retries a lost connection by itself. Any other error may mean that it skipped records.
+    fn fail_unless_passing(&self, raw: &RDKafkaMessage) -> Result<()> {
+        use RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, BrokerTransportFailure, OperationTimedOut, Resolve};
+        let what = self.partition_of(raw).map_or("read".into(), |index| {
+            format!("read {} at offset {}", self.partitions[index], self.positions[index])
+        });
+        match RDKafkaErrorCode::from(raw.err) {
+            AllBrokersDown | BrokerTransportFailure | OperationTimedOut | Resolve => Ok(()),
+            AutoOffsetReset => Err(Error::new(what, "that offset is not in the log: its records were deleted")),
+            other => Err(Error::new(what, other)),
+        }
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // SAFETY: this gives back the reference taken in `new`. No `Fetched` outlives the reader.
+        unsafe { native::rd_kafka_queue_destroy(self.queue.as_ptr()) };
+    }
+}
+
+/// Records in the order of their arrival, which is offset order within each partition.
+pub struct Fetched<'a> {
+    owned: Vec<*mut RDKafkaMessage>,
+    records: Vec<Message<'a>>,
+    limit: usize,
+    reader: PhantomData<&'a mut Reader>,
+}
+
+impl Fetched<'_> {
+    pub fn records(&self) -> &[Message<'_>] {
+        &self.records
+    }
+
+    /// Whether more may have arrived, in which case no wake-up will come for it.
+    pub fn is_full(&self) -> bool {
+        self.owned.len() == self.limit
+    }
+}
+
+impl Drop for Fetched<'_> {
+    fn drop(&mut self) {
+        self.records.clear();
+        for &message in &self.owned {
+            // SAFETY: each message is destroyed once, and nothing borrows it any more.
+            unsafe { native::rd_kafka_message_destroy(message) };
+        }
+    }
+}
+
+pub struct Message<'a> {
+    raw: &'a RDKafkaMessage,
+    partition: usize,
+}
+
+impl Message<'_> {
+    /// Its partition's place in [`Reader::partitions`].
+    pub fn partition(&self) -> usize {
+        self.partition
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.raw.offset
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.bytes(self.raw.key, self.raw.key_len)
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        self.bytes(self.raw.payload, self.raw.len)
+    }
+
+    pub fn timestamp_ms(&self) -> Option<i64> {
+        // SAFETY: the message is alive, and the call accepts null for the timestamp's type.
+        let timestamp = unsafe { native::rd_kafka_message_timestamp(self.raw, std::ptr::null_mut()) };
+        (timestamp >= 0).then_some(timestamp)
+    }
+
+    fn bytes(&self, start: *mut c_void, len: usize) -> Option<&[u8]> {
+        // SAFETY: a key or value that is not null has `len` bytes, which live as long as the message.
+        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), len) })
+    }
+}

@@ -1,0 +1,115 @@
+//! Plans a job's SQL and checks what it may touch. SQL is untrusted unless it came from this node's command line.
+
+use std::path::{Component, Path, PathBuf};
+
+use trift_connectors::{Generator, KafkaClientSpec, SinkSpec, SourceSpec};
+use trift_sql::{Plan, PlanOptions, Position, SqlError, Target};
+
+use crate::names::INTERNAL_PREFIX;
+
+pub(crate) struct Admission {
+    pub(crate) brokers: String,
+    /// Without symbolic links.
+    pub(crate) file_roots: Vec<PathBuf>,
+    /// The canonical text of the scripts named on the command line. Nothing in a topic can claim this trust.
+    pub(crate) trusted_scripts: Vec<String>,
+}
+
+pub(crate) fn plan(sql: &str) -> Result<Plan, SqlError> {
+    trift_sql::plan(sql, &PlanOptions { target: Target::Cluster })
+}
+
+impl Admission {
+    pub(crate) fn admit(&self, sql: &str) -> Result<Plan, SqlError> {
+        let mut plan = plan(sql)?;
+        let trusted = self.trusted_scripts.contains(&plan.canonical_text);
+        for source in &plan.sources {
+            let refuse = |message| SqlError { position: source.position, message };
+            match &source.spec {
+                SourceSpec::Topics { topics, client, .. } => {
+                    topics.iter().try_for_each(|topic| check_topic(topic)).map_err(refuse)?;
+                    plan.notices.extend(self.servers_notice(client, source.position));
+                }
+                SourceSpec::Files { path, .. } if !trusted => self.check_path(path).map_err(refuse)?,
+                SourceSpec::Files { .. } => {}
+                SourceSpec::Generated(spec) => drop(Generator::new(spec, 0).map_err(refuse)?),
+            }
+        }
+        for sink in &plan.sinks {
+            if let SinkSpec::Topic { topic, client, .. } = &sink.spec {
+                check_topic(topic).map_err(|message| SqlError { position: sink.position, message })?;
+                plan.notices.extend(self.servers_notice(client, sink.position));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// The answer is the same for a path that does not exist, so that it tells nothing of files outside the roots.
+    fn check_path(&self, path: &Path) -> Result<(), String> {
+        let climbs = path.components().any(|part| part == Component::ParentDir);
+        let real = path.canonicalize().ok().filter(|_| !climbs);
+        if real.is_some_and(|real| self.file_roots.iter().any(|root| real.starts_with(root))) {
+            return Ok(());
+        }
+        Err(format!(
+            "`{}` is no file or folder under a root that deployed jobs may read: start the processor with --file-root DIR, \
+             or name this job's file on its command line",
+            path.display()
+        ))
+    }
+
+    fn servers_notice(&self, client: &KafkaClientSpec, position: Position) -> Option<String> {
+        let differs = client.servers.as_ref().is_some_and(|servers| *servers != self.brokers);
+        differs
+            .then(|| format!("{position}: `properties.bootstrap.servers` is ignored: jobs use the processor's brokers"))
+    }
+}
+
+fn check_topic(topic: &str) -> Result<(), String> {
+    let internal = topic.starts_with(INTERNAL_PREFIX) || matches!(topic, "__consumer_offsets" | "__transaction_state");
+    if internal { Err(format!("topic `{topic}` is internal, and a job may not use it")) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(path: &Path) -> String {
+        format!(
+            "CREATE TABLE f (line STRING) WITH ('connector' = 'filesystem', 'path' = '{}', 'format' = 'raw');
+             CREATE MATERIALIZED VIEW v AS SELECT line FROM f;",
+            path.display()
+        )
+    }
+
+    #[test]
+    fn only_files_under_a_root_are_admitted() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        let (root, outside) = (home.join("root"), home.join("root-two"));
+        std::fs::create_dir(&root).unwrap();
+        for file in [&root.join("inside"), &outside] {
+            std::fs::write(file, "text").unwrap();
+        }
+        std::os::unix::fs::symlink(&outside, root.join("link")).unwrap();
+        let mut admission =
+            Admission { brokers: String::new(), file_roots: vec![root.clone()], trusted_scripts: vec![] };
+
+        assert!(admission.admit(&reading(&root)).is_ok());
+        assert!(admission.admit(&reading(&root.join("inside"))).is_ok());
+        for path in [outside.clone(), root.join("link"), root.join("../root-two"), root.join("missing")] {
+            assert!(admission.admit(&reading(&path)).unwrap_err().message.contains("--file-root"), "{path:?}");
+        }
+        admission.trusted_scripts.push(plan(&reading(&outside)).unwrap().canonical_text);
+        assert!(admission.admit(&reading(&outside)).is_ok());
+    }
+
+    #[test]
+    fn a_job_cannot_write_the_control_topic() {
+        let sql = "CREATE TABLE g (v STRING) WITH ('connector' = 'datagen');
+                   CREATE TABLE c (v STRING) WITH ('connector' = 'kafka', 'topic' = '_trift.jobs', 'format' = 'raw');
+                   INSERT INTO c SELECT v FROM g;";
+        let admission = Admission { brokers: String::new(), file_roots: vec![], trusted_scripts: vec![] };
+        assert!(admission.admit(sql).unwrap_err().message.contains("internal"));
+    }
+}

@@ -1,0 +1,132 @@
+//! Follows and writes the control topic, and confirms with the broker that this node's copy of it is current.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use parking_lot::{Condvar, Mutex};
+use trift_client::{Admin, Appender, Cluster, Mark, Partition, Reader, TopicSpec};
+use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
+
+use crate::catalog::{Catalog, Change, Placement};
+use crate::worker::{Stop, waker};
+
+const TOPIC: &str = "_trift.jobs";
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Control {
+    pub(crate) cluster: Cluster,
+    pub(crate) admin: Admin,
+    appender: Appender,
+    partition: Partition,
+    own_placement: Placement,
+    /// `None` until the topic has been read to its end once.
+    catalog: Mutex<Option<Arc<Catalog>>>,
+    changed: Condvar,
+    /// When the topic's end was last asked for, and the answer.
+    last_end: Mutex<Option<(Instant, Result<i64, trift_client::Error>)>>,
+}
+
+impl Control {
+    pub(crate) fn new(cluster: Cluster, http_addr: String) -> Result<Self, trift_client::Error> {
+        Ok(Self {
+            admin: Admin::new(&cluster)?,
+            appender: Appender::new(&cluster)?,
+            cluster,
+            partition: Partition::new(TOPIC, 0),
+            own_placement: Placement { node: rand::random(), http_addr },
+            catalog: Mutex::new(None),
+            changed: Condvar::new(),
+            last_end: Mutex::new(None),
+        })
+    }
+
+    /// Keeps the catalog current until it fails or is stopped.
+    pub(crate) fn follow(&self, stop: &Stop) -> Result<()> {
+        let settings =
+            vec![("cleanup.policy", "compact".into()), ("max.message.bytes", MAX_INTERNAL_RECORD_BYTES.to_string())];
+        self.admin.ensure_topics(&[TopicSpec { name: TOPIC.into(), partitions: Some(1), settings }])?;
+        let (start, end) = (self.offset(Mark::Start)?, self.offset(Mark::HighWatermark)?);
+        let mut reader = Reader::new(&self.cluster, vec![(self.partition.clone(), start)], waker())?;
+        let (mut catalog, mut published) = (Catalog::default(), None);
+        while !stop.is_asked() {
+            let fetched = reader.fetch(256)?;
+            for record in fetched.records() {
+                if !catalog.apply(record.key().unwrap_or_default(), record.value()) {
+                    tracing::warn!(
+                        "ignoring the record at offset {} of {TOPIC}, which is not of this release",
+                        record.offset()
+                    );
+                }
+            }
+            let drained = !fetched.is_full();
+            drop(fetched);
+            catalog.position = reader.positions()[0];
+            if catalog.position >= end && published.replace(catalog.position) != Some(catalog.position) {
+                *self.catalog.lock() = Some(Arc::new(catalog.clone()));
+                self.changed.notify_all();
+            }
+            if drained {
+                std::thread::park_timeout(Duration::from_secs(1));
+            }
+        }
+        Ok(())
+    }
+
+    /// The catalog once `wanted` holds for it, or `None` after the timeout.
+    pub(crate) fn wait_for(&self, timeout: Duration, wanted: impl Fn(&Catalog) -> bool) -> Option<Arc<Catalog>> {
+        let mut catalog = self.catalog.lock();
+        self.changed.wait_while_for(&mut catalog, |catalog| !catalog.as_deref().is_some_and(&wanted), timeout);
+        catalog.clone().filter(|catalog| wanted(catalog))
+    }
+
+    /// A catalog with every change that was acknowledged before this call. Calls that overlap share their requests.
+    pub(crate) fn current(&self) -> Result<Arc<Catalog>> {
+        let arrived = Instant::now();
+        let mut last_end = self.last_end.lock();
+        let end = match &*last_end {
+            Some((asked, end)) if *asked > arrived => end.clone(),
+            _ => last_end.insert((Instant::now(), self.offset(Mark::HighWatermark))).1.clone(),
+        };
+        drop(last_end);
+        self.reach(end?)
+    }
+
+    /// As `current`, if the shards are still this node's. A process that wakes from a pause cannot know that by itself.
+    pub(crate) fn confirm_placement(&self) -> Result<Arc<Catalog>> {
+        let catalog = self.current()?;
+        match &catalog.placement {
+            _ if self.is_placed_here(&catalog) => Ok(catalog),
+            Some(other) => bail!("the processor at {} has the jobs, as it started after this one", other.http_addr),
+            None => bail!("no processor has the jobs yet"),
+        }
+    }
+
+    pub(crate) fn is_placed_here(&self, catalog: &Catalog) -> bool {
+        catalog.newer_format.is_none() && catalog.placement.as_ref() == Some(&self.own_placement)
+    }
+
+    pub(crate) fn claim_placement(&self) -> Result<Arc<Catalog>> {
+        self.write(&Change::Place(&self.own_placement))
+    }
+
+    /// Gives a catalog that includes the change.
+    pub(crate) fn write(&self, change: &Change<'_>) -> Result<Arc<Catalog>> {
+        let (key, value) = change.encode()?;
+        self.reach(self.appender.append(&self.partition, key.as_bytes(), value.as_deref())? + 1)
+    }
+
+    fn reach(&self, position: i64) -> Result<Arc<Catalog>> {
+        let Some(catalog) = self.wait_for(CATCH_UP_TIMEOUT, |catalog| catalog.position >= position) else {
+            bail!("the list of jobs cannot be read from {}", self.cluster.servers());
+        };
+        if let Some(format) = catalog.newer_format {
+            bail!("{TOPIC} holds format {format}, which a later release of Trift wrote: run that release");
+        }
+        Ok(catalog)
+    }
+
+    fn offset(&self, mark: Mark) -> Result<i64, trift_client::Error> {
+        Ok(self.admin.offsets(std::slice::from_ref(&self.partition), mark)?[0])
+    }
+}

@@ -1,0 +1,97 @@
+//! A deployed job on this node: it provides the job's topics and runs a thread for each shard.
+
+mod status;
+mod topology;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use trift_sql::Plan;
+
+pub(crate) use self::status::{Phase, ShardStatus};
+pub(crate) use self::topology::Topology;
+use crate::catalog::JobRecord;
+use crate::names::Generation;
+use crate::node::Node;
+use crate::shard::{self, ShardContext};
+use crate::store::ShardStore;
+use crate::worker::{Stop, Worker};
+
+const PARTITION_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) struct Job {
+    pub(crate) generation: Generation,
+    pub(crate) record: Arc<JobRecord>,
+    /// A stored job can be refused, if this node lacks the file root that admitted it.
+    pub(crate) plan: Result<Arc<Plan>, String>,
+    pub(crate) stores: Vec<Arc<ShardStore>>,
+    pub(crate) shards: Vec<watch::Sender<ShardStatus>>,
+    topology: Mutex<Option<Arc<Topology>>>,
+}
+
+impl Job {
+    pub(crate) fn start(
+        node: &Arc<Node>,
+        generation: Generation,
+        record: Arc<JobRecord>,
+    ) -> Result<(Arc<Self>, Worker)> {
+        let job = Arc::new(Self {
+            plan: node.admission.admit(&record.sql).map(Arc::new).map_err(|error| error.to_string()),
+            stores: (0..record.shards)
+                .map(|shard| node.state.store(&generation.shard(shard)))
+                .collect::<Result<_>>()?,
+            shards: (0..record.shards).map(|_| watch::Sender::default()).collect(),
+            topology: Mutex::new(None),
+            generation,
+            record,
+        });
+        let (node, running) = (node.clone(), job.clone());
+        let worker = Worker::spawn("job".into(), move |stop| match &running.plan {
+            Ok(plan) => {
+                plan.notices.iter().for_each(|notice| tracing::info!("job {}: {notice}", running.name()));
+                stop.retry(|| running.run(&node, plan, stop), |error| running.fail(&error));
+            }
+            Err(error) => running.fail(error),
+        })?;
+        Ok((job, worker))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.generation.job
+    }
+
+    /// Returns when it is stopped, or when a source has gained partitions and the shards must start again.
+    fn run(self: &Arc<Self>, node: &Arc<Node>, plan: &Arc<Plan>, stop: &Stop) -> Result<()> {
+        let topology = Arc::new(Topology::provide(&node.control.admin, &self.generation, plan, self.shards.len())?);
+        *self.topology.lock() = Some(topology.clone());
+        tracing::info!("starting job {} on {} shards", self.name(), self.shards.len());
+        let mut workers = Vec::new();
+        let spawned = (0..self.shards.len()).try_for_each(|index| {
+            let context = ShardContext {
+                node: node.clone(),
+                job: self.clone(),
+                plan: plan.clone(),
+                topology: topology.clone(),
+                index,
+            };
+            workers.push(Worker::spawn(format!("shard-{index}"), move |stop| shard::run(&context, stop))?);
+            anyhow::Ok(())
+        });
+        while spawned.is_ok() && !stop.is_asked() {
+            stop.sleep(PARTITION_CHECK_INTERVAL);
+            if !stop.is_asked() && node.control.admin.topics().is_ok_and(|topics| !topology.matches(&topics)) {
+                break;
+            }
+        }
+        Worker::stop_all(workers);
+        spawned
+    }
+
+    fn fail(&self, error: &str) {
+        tracing::error!("job {}: {error}", self.name());
+        self.shards.iter().for_each(|shard| shard.send_modify(|status| status.error = Some(error.into())));
+    }
+}

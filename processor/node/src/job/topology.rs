@@ -1,0 +1,88 @@
+//! The topics that a job needs, and what the broker says of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use trift_client::{Admin, Partition, TopicSpec};
+use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
+use trift_connectors::{SinkSpec, SourceSpec};
+use trift_sql::Plan;
+
+use crate::names::Generation;
+use crate::store::TOMBSTONE_RETENTION;
+
+pub(crate) struct Topology {
+    /// The partitions of every topic that the job reads or writes.
+    partitions: BTreeMap<String, usize>,
+    /// Each partition that a source reads, once.
+    pub(crate) source_partitions: Vec<Partition>,
+    /// One for each shard, or none where no row can change shard.
+    pub(crate) shuffle_partitions: Vec<Partition>,
+    /// The `max.message.bytes` of each sink's topic and of the dead letters'.
+    pub(crate) batch_limits: BTreeMap<String, usize>,
+}
+
+impl Topology {
+    /// Creates the topics that are missing.
+    pub(crate) fn provide(admin: &Admin, generation: &Generation, plan: &Plan, shards: usize) -> Result<Self> {
+        let plain = |name: &String| TopicSpec { name: name.clone(), partitions: None, settings: Vec::new() };
+        let mut read = BTreeSet::new();
+        for source in &plan.sources {
+            if let SourceSpec::Topics { topics, .. } = &source.spec {
+                read.extend(topics);
+            }
+        }
+        let mut written = vec![TopicSpec { partitions: Some(1), ..plain(&generation.dead_letter_topic()) }];
+        for sink in &plan.sinks {
+            if let SinkSpec::Topic { topic, layout, .. } = &sink.spec {
+                // A key's latest row must outlive retention.
+                let settings = if layout.upsert { vec![("cleanup.policy", "compact".into())] } else { Vec::new() };
+                written.push(TopicSpec { settings, ..plain(topic) });
+            }
+        }
+        let wanted: Vec<_> =
+            read.iter().copied().map(plain).chain(written.clone()).chain(internal_topics(generation, shards)).collect();
+        let mut partitions = admin.ensure_topics(&wanted)?;
+        partitions.retain(|name, _| wanted.iter().any(|spec| spec.name == *name));
+
+        let mut topology = Self {
+            partitions,
+            source_partitions: Vec::new(),
+            shuffle_partitions: Vec::new(),
+            batch_limits: BTreeMap::new(),
+        };
+        topology.source_partitions = read.into_iter().flat_map(|topic| topology.partitions_of(topic)).collect();
+        if shards > 1 && plan.graph.depth() > 0 {
+            topology.shuffle_partitions =
+                (0..shards as i32).map(|shard| Partition::new(&generation.shuffle_topic(), shard)).collect();
+        }
+        for TopicSpec { name, .. } in written {
+            topology.batch_limits.insert(name.clone(), admin.batch_limit(&name)?);
+        }
+        Ok(topology)
+    }
+
+    pub(crate) fn partitions_of(&self, topic: &str) -> Vec<Partition> {
+        (0..self.partitions.get(topic).copied().unwrap_or(0) as i32).map(|index| Partition::new(topic, index)).collect()
+    }
+
+    /// Whether the job's topics still exist, with the partitions that they had.
+    pub(crate) fn matches(&self, topics: &BTreeMap<String, usize>) -> bool {
+        self.partitions.iter().all(|(name, count)| topics.get(name) == Some(count))
+    }
+}
+
+fn internal_topics(generation: &Generation, shards: usize) -> [TopicSpec; 2] {
+    let topic = |name, mut settings: Vec<_>| {
+        settings.push(("max.message.bytes", MAX_INTERNAL_RECORD_BYTES.to_string()));
+        TopicSpec { name, partitions: Some(shards), settings }
+    };
+    let compacted = vec![
+        ("cleanup.policy", "compact".into()),
+        ("delete.retention.ms", TOMBSTONE_RETENTION.as_millis().to_string()),
+    ];
+    // However long a shard is down, what was sent to it must wait.
+    let kept =
+        vec![("cleanup.policy", "delete".into()), ("retention.ms", "-1".into()), ("retention.bytes", "-1".into())];
+    [topic(generation.changelog_topic(), compacted), topic(generation.shuffle_topic(), kept)]
+}

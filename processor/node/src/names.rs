@@ -1,0 +1,95 @@
+//! The names that a job has on the broker and on disk. Stored jobs depend on them.
+
+/// Every internal topic begins with this, and no job's SQL may name one.
+pub(crate) const INTERNAL_PREFIX: &str = "_trift.";
+
+/// It leaves room for a generation and a suffix within Kafka's 249 characters.
+const MAX_JOB_NAME_LEN: usize = 200;
+
+pub(crate) fn check_job_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    if name.len() <= MAX_JOB_NAME_LEN
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(allowed)
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "a job's name starts with a letter or digit, and has up to {MAX_JOB_NAME_LEN} ASCII letters, digits, `-`, `_` and `.`"
+    ))
+}
+
+/// The group whose offsets show a job's lag to Kafka's tools.
+pub(crate) fn group(job: &str) -> String {
+    format!("trift.{job}")
+}
+
+/// One life of a job. A job that is replaced, or deleted and deployed again, shares nothing with its former self.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Generation {
+    pub(crate) job: String,
+    /// Random, so that a disk's state is never taken for that of a job on another cluster.
+    pub(crate) id: u64,
+}
+
+impl Generation {
+    pub(crate) fn changelog_topic(&self) -> String {
+        self.name("changelog")
+    }
+
+    pub(crate) fn shuffle_topic(&self) -> String {
+        self.name("shuffle")
+    }
+
+    pub(crate) fn dead_letter_topic(&self) -> String {
+        format!("{}.dead-letters", self.job)
+    }
+
+    /// A shard's transactional id, and the name of its local store.
+    pub(crate) fn shard(&self, index: usize) -> String {
+        self.name(&format!("shard-{index}"))
+    }
+
+    fn name(&self, suffix: &str) -> String {
+        format!("{INTERNAL_PREFIX}{}.{:016x}.{suffix}", self.job, self.id)
+    }
+
+    /// The generation that an internal topic or a local store belongs to.
+    pub(crate) fn owning(name: &str) -> Option<Self> {
+        let (job_and_id, _suffix) = name.strip_prefix(INTERNAL_PREFIX)?.rsplit_once('.')?;
+        let (job, id) = job_and_id.rsplit_once('.').filter(|(_, id)| id.len() == 16)?;
+        Some(Self { job: job.into(), id: u64::from_str_radix(id, 16).ok()? })
+    }
+}
+
+/// The shard that reads a source's partition or file. `name` spreads sources of one partition each over the shards.
+pub(crate) fn reader_of(name: &[u8], partition: i32, shards: usize) -> usize {
+    ((xxhash_rust::xxh3::xxh3_64(name) % shards as u64 + partition as u64) % shards as u64) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn internal_names_lead_back_to_their_generation() {
+        let generation = Generation { job: "site.v2".into(), id: 0xab };
+        assert_eq!(generation.changelog_topic(), "_trift.site.v2.00000000000000ab.changelog");
+        for name in [generation.changelog_topic(), generation.shuffle_topic(), generation.shard(12)] {
+            assert_eq!(Generation::owning(&name).as_ref(), Some(&generation));
+        }
+        for name in ["_trift.jobs", "_trift.a.b.c", "site.00000000000000ab.changelog"] {
+            assert_eq!(Generation::owning(name), None);
+        }
+    }
+
+    #[test]
+    fn the_longest_job_name_makes_legal_topics() {
+        let job = "j".repeat(MAX_JOB_NAME_LEN);
+        assert!(check_job_name(&job).is_ok());
+        assert!(Generation { job, id: u64::MAX }.changelog_topic().len() <= 249);
+        for name in ["", "..", "_trift", "a/b", "größe", &"j".repeat(MAX_JOB_NAME_LEN + 1)] {
+            assert!(check_job_name(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeps other sites' pages from using the API through the user's browser.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
+
+use super::problem::Problem;
+
+pub(super) async fn refuse_other_sites(
+    State(on_loopback): State<bool>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
+    check(request.headers(), on_loopback).map_err(|reason| Problem::new(StatusCode::FORBIDDEN, reason))?;
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+fn check(headers: &HeaderMap, on_loopback: bool) -> Result<(), &'static str> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text("host");
+    // A page can point its own name at 127.0.0.1, and then counts as the same origin.
+    if on_loopback && host.is_some_and(|host| !is_loopback_name(host)) {
+        return Err("this port has no authentication, so it answers only to `localhost` and loopback addresses");
+    }
+    let foreign_origin = text("origin").is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host);
+    if foreign_origin || text("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none")) {
+        return Err("requests from other sites are refused");
+    }
+    Ok(())
+}
+
+fn is_loopback_name(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(on_loopback: bool, headers: &[(&'static str, &'static str)]) -> bool {
+        let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), HeaderValue::from_static(value)));
+        check(&headers.collect(), on_loopback).is_ok()
+    }
+
+    #[test]
+    fn a_loopback_port_answers_only_to_loopback_names() {
+        for host in ["localhost:8080", "LOCALHOST", "127.0.0.1:8080", "[::1]:8080"] {
+            assert!(passes(true, &[("host", host)]), "{host}");
+        }
+        for host in ["site.example:8080", "localhost.site.example", "127.0.0.1.site.example", ""] {
+            assert!(!passes(true, &[("host", host)]), "{host}");
+        }
+        assert!(passes(false, &[("host", "trift:8080")]));
+    }
+
+    #[test]
+    fn other_sites_are_refused() {
+        let host = ("host", "localhost:8080");
+        assert!(passes(true, &[host, ("origin", "http://localhost:8080"), ("sec-fetch-site", "same-origin")]));
+        for header in [("origin", "http://localhost:3000"), ("origin", "null"), ("sec-fetch-site", "cross-site")] {
+            assert!(!passes(true, &[host, header]) && !passes(false, &[host, header]), "{header:?}");
+        }
+    }
+}

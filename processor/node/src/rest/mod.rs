@@ -1,0 +1,104 @@
+//! The REST API.
+
+mod follow;
+mod guard;
+mod jobs;
+mod operations;
+mod parameters;
+mod problem;
+mod views;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use trift_config::job::MAX_SCRIPT_BYTES;
+
+use self::problem::Problem;
+use crate::job::Job;
+use crate::node::Node;
+
+/// Each follower can hold a snapshot and a backlog of changes.
+const MAX_FOLLOWERS: usize = 256;
+/// How long a request waits for jobs to start or stop before it is told to try again.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) type MetricsSource = Option<Arc<dyn Fn() -> String + Send + Sync>>;
+
+#[derive(Clone)]
+struct Api {
+    node: Arc<Node>,
+    more_metrics: MetricsSource,
+    follower_slots: Arc<Semaphore>,
+}
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    node: Arc<Node>,
+    more_metrics: MetricsSource,
+    stop: CancellationToken,
+) {
+    let on_loopback = listener.local_addr().is_ok_and(|addr| addr.ip().is_loopback());
+    let router = Router::new()
+        .route("/", get(operations::index))
+        .route("/healthz", get(operations::health))
+        .route("/readyz", get(operations::readiness))
+        .route("/metrics", get(operations::metrics))
+        .route("/openapi.json", get(operations::openapi))
+        .route("/v1/jobs", get(jobs::list))
+        .route("/v1/jobs/{job}", get(jobs::show).put(jobs::deploy).delete(jobs::delete))
+        .route("/v1/jobs/{job}/views/{view}", get(views::rows))
+        .route("/v1/jobs/{job}/views/{view}/{*key}", get(views::row))
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route: GET / lists them"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+        })
+        .layer(DefaultBodyLimit::max(MAX_SCRIPT_BYTES))
+        .layer(axum::middleware::from_fn_with_state(on_loopback, guard::refuse_other_sites))
+        .with_state(Api { node, more_metrics, follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)) });
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(stop.cancelled_owned()).await {
+        tracing::error!("the HTTP server stopped: {error}");
+    }
+}
+
+impl Api {
+    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Node) -> T + Send + 'static) -> Result<T, Problem> {
+        let node = self.node.clone();
+        tokio::task::spawn_blocking(move || work(&node)).await.map_err(Problem::internal)
+    }
+
+    fn check_started(&self) -> Result<(), Problem> {
+        self.node.running.borrow().position.map(drop).ok_or_else(|| Problem::unavailable("the processor is starting"))
+    }
+
+    /// The jobs, as of some moment after the request arrived at which the broker confirmed them as this node's.
+    async fn jobs(&self) -> Result<BTreeMap<String, Arc<Job>>, Problem> {
+        self.check_started()?;
+        let confirmed = self.blocking(|node| node.control.confirm_placement()).await?.map_err(Problem::unavailable)?;
+        let mut running = self.node.running.subscribe();
+        let settled = running.wait_for(|running| running.position >= Some(confirmed.position));
+        match tokio::time::timeout(SETTLE_TIMEOUT, settled).await {
+            Ok(Ok(running)) if confirmed.jobs.keys().all(|name| running.jobs.contains_key(name)) => {
+                Ok(running.jobs.clone())
+            }
+            _ => Err(Problem::unavailable("jobs are being started or stopped")),
+        }
+    }
+
+    async fn job(&self, name: &str) -> Result<Arc<Job>, Problem> {
+        self.jobs().await?.remove(name).ok_or_else(|| no_such_job(name))
+    }
+}
+
+fn no_such_job(name: &str) -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, format!("there is no job `{name}`: GET /v1/jobs lists them"))
+}

@@ -1,0 +1,200 @@
+//! Gathers what a step writes, other than its changelog, until the step commits.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use trift_client::{OutRecord, Transaction};
+use trift_connectors::{Encoder, SinkSpec, print_lines};
+use trift_dataflow::{Batch, Changes, Graph, NodeId, RejectKind, Shard};
+
+use super::ShardContext;
+use super::dead_letters::{DeadLetters, Letter, Origin};
+use super::shuffle::ShuffleOutput;
+
+/// A batch's header and one record's framing, at their largest.
+const RECORD_OVERHEAD_BYTES: usize = 100;
+
+pub(super) struct Outbox {
+    graph: Arc<Graph>,
+    sinks: Vec<(NodeId, Sink)>,
+    shuffle: ShuffleOutput,
+    dead_letters: DeadLetters,
+}
+
+enum Sink {
+    Topic {
+        topic: String,
+        encoder: Box<Encoder>,
+        max_record_bytes: usize,
+        records: Records,
+    },
+    /// Printed after the commit: once at most, as a terminal takes no part in a transaction.
+    Print {
+        prefix: Option<String>,
+        standard_error: bool,
+        text: Vec<u8>,
+    },
+    Discard,
+}
+
+/// Finds the record behind a row of the current push.
+pub(super) type Origins<'a> = &'a dyn Fn(u32) -> Origin<'a>;
+
+impl Outbox {
+    pub(super) fn open(context: &ShardContext) -> Result<Self> {
+        let room_in = |topic: &String| {
+            let limit = context.topology.batch_limits.get(topic).context("a sink's topic is unknown")?;
+            anyhow::Ok((*limit).min(trift_config::job::MAX_INTERNAL_RECORD_BYTES).saturating_sub(RECORD_OVERHEAD_BYTES))
+        };
+        let mut sinks = Vec::new();
+        for planned in &context.plan.sinks {
+            let sink = match &planned.spec {
+                SinkSpec::Topic { topic, layout, .. } => Sink::Topic {
+                    topic: topic.clone(),
+                    encoder: Box::new(Encoder::new(layout)),
+                    max_record_bytes: room_in(topic)?,
+                    records: Records::default(),
+                },
+                SinkSpec::Print { prefix, standard_error } => {
+                    Sink::Print { prefix: prefix.clone(), standard_error: *standard_error, text: Vec::new() }
+                }
+                SinkSpec::Discard => Sink::Discard,
+                SinkSpec::Files { .. } | SinkSpec::Results => {
+                    bail!("{}: only `trift run` can write this", planned.position)
+                }
+            };
+            sinks.push((planned.node, sink));
+        }
+        let dead_letter_topic = context.job.generation.dead_letter_topic();
+        let dead_letters = DeadLetters::open(room_in(&dead_letter_topic)?, dead_letter_topic, &**context.store())?;
+        Ok(Self { graph: context.plan.graph.clone(), sinks, shuffle: ShuffleOutput::new(context), dead_letters })
+    }
+
+    /// Encodes the shard's effects, and gives back its changes to state.
+    pub(super) fn take_effects(&mut self, shard: &mut Shard, origins: Option<Origins<'_>>) -> Result<Changes> {
+        let effects = shard.take_effects();
+        let origin = |index: Option<u32>| Some(origins?(index?));
+        for reject in &effects.rejects {
+            let (operator, row) = (self.graph.label(reject.node), Some(&reject.row));
+            self.dead_letters.add(&Letter {
+                kind: reject.kind.into(),
+                reason: &reject.reason,
+                operator,
+                origin: origin(reject.origin),
+                row,
+            })?;
+        }
+        for (node, batch) in &effects.outputs {
+            for (row, reason) in self.write(*node, batch) {
+                let (operator, origin) = (self.graph.label(*node), origin(batch.origin(row)));
+                let (kind, row) = (RejectKind::Failed.into(), Some(&batch.rows.slice(row, 1)));
+                self.dead_letters.add(&Letter { kind, reason: &reason, operator, origin, row })?;
+            }
+        }
+        effects.messages.iter().try_for_each(|(to, message)| self.shuffle.add(*to, message))?;
+        Ok(effects.changes)
+    }
+
+    pub(super) fn add_undecodable(&mut self, source: NodeId, reason: &str, origin: Origin<'_>) -> Result<()> {
+        let (kind, operator) = (super::dead_letters::Kind::Undecodable, self.graph.label(source));
+        self.dead_letters.add(&Letter { kind, reason, operator, origin: Some(origin), row: None })
+    }
+
+    /// Gives the rows that the sink cannot take. One record over the broker's limit would abort its step for ever.
+    fn write(&mut self, node: NodeId, batch: &Batch) -> Vec<(usize, String)> {
+        let mut refused = Vec::new();
+        match self.sinks.iter_mut().find(|(sink, _)| *sink == node).map(|(_, sink)| sink) {
+            Some(Sink::Topic { topic, encoder, max_record_bytes, records }) => {
+                encoder.encode(batch, |row, key, value| {
+                    let bytes = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
+                    if bytes <= *max_record_bytes {
+                        records.push(key, value);
+                    } else {
+                        refused.push((
+                            row,
+                            format!("its record has {bytes} bytes, over the max.message.bytes of topic `{topic}`"),
+                        ));
+                    }
+                })
+            }
+            Some(Sink::Print { prefix, text, .. }) => print_lines(batch, prefix.as_deref(), text),
+            Some(Sink::Discard) | None => {}
+        }
+        refused
+    }
+
+    pub(super) fn checkpoint(&self, changes: &mut Changes) {
+        self.dead_letters.checkpoint(changes);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let of_sink = |(_, sink): &(NodeId, Sink)| match sink {
+            Sink::Topic { records, .. } => records.memory_bytes(),
+            Sink::Print { text, .. } => text.len(),
+            Sink::Discard => 0,
+        };
+        self.sinks.iter().map(of_sink).sum::<usize>() + self.shuffle.bytes() + self.dead_letters.bytes()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes() == 0
+    }
+
+    pub(super) fn send(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
+        self.shuffle.send(transaction)?;
+        for (_, sink) in &mut self.sinks {
+            if let Sink::Topic { topic, records, .. } = sink {
+                std::mem::take(records).send(topic, transaction)?;
+            }
+        }
+        self.dead_letters.send(transaction)
+    }
+
+    pub(super) fn committed(&mut self) {
+        for (_, sink) in &mut self.sinks {
+            if let Sink::Print { standard_error, text, .. } = sink {
+                let text = std::mem::take(text);
+                // A closed terminal is no reason to stop a job.
+                let _ = if *standard_error {
+                    std::io::stderr().write_all(&text)
+                } else {
+                    std::io::stdout().write_all(&text)
+                };
+            }
+        }
+    }
+
+    pub(super) fn dead_letters_written(&self) -> u64 {
+        self.dead_letters.total()
+    }
+}
+
+/// Keys and values, end to end.
+#[derive(Default)]
+pub(super) struct Records {
+    bytes: Vec<u8>,
+    lengths: Vec<[Option<u32>; 2]>,
+}
+
+impl Records {
+    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        let lengths = [key, value]
+            .map(|part| part.inspect(|part| self.bytes.extend_from_slice(part)).map(|part| part.len() as u32));
+        self.lengths.push(lengths);
+    }
+
+    /// With what the producer will add to each record, as many tiny ones cost more than their bytes.
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.bytes.len() + self.lengths.len() * RECORD_OVERHEAD_BYTES
+    }
+
+    pub(super) fn send(self, topic: &str, transaction: &mut Transaction<'_>) -> Result<()> {
+        let mut rest = self.bytes.as_slice();
+        for lengths in self.lengths {
+            let [key, value] = lengths.map(|len| rest.split_off(..len? as usize));
+            transaction.send(OutRecord { topic, partition: None, key, value })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! A shard's files of a `filesystem` source. Each is one partition, and they are listed once, when the job first starts.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use trift_connectors::{Decoder, LineReader, RecordLayout, list_files};
+use trift_dataflow::{Changes, Progress};
+
+use super::bookmarks::{Bookmark, Bookmarks};
+use super::{Feed, Flow, Input};
+use crate::names::reader_of;
+use crate::shard::ShardContext;
+use crate::shard::dead_letters::{Origin, Place};
+
+const CHUNK_BYTES: usize = 512 << 10;
+
+pub(super) struct FileInput {
+    decoder: Decoder,
+    bookmarks: Bookmarks,
+    /// The last one is being read. A finished file's stored watermark is that of the end of input.
+    unfinished: Vec<(PathBuf, Bookmark)>,
+    reader: Option<LineReader>,
+}
+
+impl FileInput {
+    pub(super) fn open(
+        context: &ShardContext,
+        mut bookmarks: Bookmarks,
+        path: &Path,
+        layout: &RecordLayout,
+    ) -> Result<Self> {
+        if bookmarks.is_first_start() {
+            for file in list_files(path).with_context(|| format!("cannot list {}", path.display()))? {
+                if reader_of(name(&file), 0, context.count()) == context.index {
+                    bookmarks.set(name(&file), Bookmark::at(0));
+                }
+            }
+        }
+        let unfinished = bookmarks.parts().filter(|(_, mark)| mark.watermark != Progress::END.watermark);
+        let mut unfinished: Vec<_> =
+            unfinished.map(|(name, mark)| (PathBuf::from(OsStr::from_bytes(name)), mark)).collect();
+        // The list comes from a topic, so it is checked again like any other input.
+        let inside = |file: &Path| file.strip_prefix(path).is_ok_and(|rest| rest.iter().all(|part| part != ".."));
+        anyhow::ensure!(
+            unfinished.iter().all(|(file, _)| inside(file)),
+            "a stored file name is outside {}",
+            path.display()
+        );
+        unfinished.reverse();
+        Ok(Self { decoder: Decoder::new(layout), bookmarks, unfinished, reader: None })
+    }
+}
+
+impl Input for FileInput {
+    fn read(&mut self, feed: &mut Feed<'_>, _: Duration) -> Result<Flow> {
+        let Some((path, mark)) = self.unfinished.last_mut() else { return Ok(Flow::Drained) };
+        let file = path.display().to_string();
+        let unreadable = || format!("cannot read {file}");
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => none.insert(LineReader::open(path, mark.position as u64).with_context(unreadable)?),
+        };
+        if let Some(chunk) = reader.next_chunk(CHUNK_BYTES).with_context(unreadable)? {
+            let (lines, lines_before): (Vec<_>, _) = (chunk.lines().collect(), mark.lines as u64);
+            lines.iter().for_each(|line| self.decoder.push_line(line));
+            feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
+                let place = Place::File { file: &file, line: lines_before + u64::from(origin) + 1 };
+                Origin { place, key: None, value: Some(lines[origin as usize]) }
+            })?;
+            (mark.position, mark.lines) = (chunk.end_offset() as i64, mark.lines + lines.len() as i64);
+            self.bookmarks.set(name(path), *mark);
+        } else {
+            self.bookmarks.set(name(path), Bookmark { watermark: Progress::END.watermark, ..*mark });
+            self.unfinished.pop();
+            self.reader = None;
+        }
+        Ok(Flow::More)
+    }
+
+    fn progress(&mut self, _: Duration) -> Progress {
+        self.unfinished.iter().map(|(_, mark)| mark.watermark).min().map_or(Progress::END, Progress::active)
+    }
+
+    fn checkpoint(&mut self, changes: &mut Changes) {
+        self.bookmarks.checkpoint(changes);
+    }
+
+    fn has_unread(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+}
+
+fn name(file: &Path) -> &[u8] {
+    file.as_os_str().as_bytes()
+}

@@ -1,0 +1,85 @@
+//! A shard's share of each source. How far it has read is state, and commits with the step.
+
+mod bookmarks;
+mod files;
+mod generated;
+mod topics;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use trift_client::Partition;
+use trift_connectors::{Decoded, SourceSpec};
+use trift_dataflow::{Changes, NodeId, Progress, Shard};
+use trift_sql::PlannedSource;
+
+use self::bookmarks::Bookmarks;
+use super::ShardContext;
+use super::outbox::{Origins, Outbox};
+
+/// What a read leaves behind, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Flow {
+    Drained,
+    /// The broker has much more, which has not arrived yet.
+    Fetching,
+    More,
+}
+
+/// `now` is the time since the shard was taken over.
+pub(super) trait Input {
+    /// Feeds about one batch, without waiting.
+    fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow>;
+
+    fn progress(&mut self, now: Duration) -> Progress;
+
+    fn checkpoint(&mut self, changes: &mut Changes);
+
+    /// The offset reached in each Kafka partition.
+    fn positions(&self) -> Vec<(Partition, i64)> {
+        Vec::new()
+    }
+
+    /// Whether input is waiting that no position shows.
+    fn has_unread(&self) -> bool {
+        false
+    }
+}
+
+pub(super) fn open(context: &ShardContext, source: &PlannedSource) -> Result<Box<dyn Input>> {
+    let bookmarks = Bookmarks::load(&**context.store(), context.plan.graph.operator_id(source.node))?;
+    Ok(match &source.spec {
+        SourceSpec::Topics { topics, start, layout, .. } => {
+            Box::new(topics::TopicInput::open(context, bookmarks, topics, start, layout)?)
+        }
+        SourceSpec::Files { path, layout } => Box::new(files::FileInput::open(context, bookmarks, path, layout)?),
+        SourceSpec::Generated(spec) => {
+            Box::new(generated::GeneratedInput::open(context, bookmarks, &source.table, spec)?)
+        }
+    })
+}
+
+/// The way from one source into its shard.
+pub(super) struct Feed<'a> {
+    pub(super) source: NodeId,
+    pub(super) shard: &'a mut Shard,
+    pub(super) outbox: &'a mut Outbox,
+    pub(super) records: &'a mut u64,
+}
+
+impl Feed<'_> {
+    /// Pushes consecutive records of one partition, and moves that partition's watermark past them.
+    fn push(&mut self, decoded: Decoded, watermark: &mut i64, origins: Origins<'_>) -> Result<()> {
+        *self.records += (decoded.batch.len() + decoded.failures.len()) as u64;
+        for (index, reason) in &decoded.failures {
+            self.outbox.add_undecodable(self.source, reason, origins(*index))?;
+        }
+        let prepared = self.shard.prepare(self.source, decoded.batch)?;
+        let before = std::mem::replace(watermark, prepared.watermark().max(*watermark));
+        self.shard.push(prepared, Some(before))?;
+        self.outbox.take_effects(self.shard, Some(origins)).map(drop)
+    }
+}
+
+/// What a shard reports of a source of which it has no part.
+const ABSENT: Progress = Progress { watermark: i64::MIN, activity: trift_dataflow::Activity::Absent };

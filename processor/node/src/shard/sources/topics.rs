@@ -1,0 +1,193 @@
+//! A shard's partitions of a Kafka source, each with its own watermark.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use trift_client::{Admin, Mark, Message, Partition, Reader};
+use trift_connectors::{Decoder, Record, RecordLayout, StartAt};
+use trift_dataflow::{Activity, Changes, Progress, WatermarkMerger};
+
+use super::bookmarks::{Bookmark, Bookmarks};
+use super::{ABSENT, Feed, Flow, Input};
+use crate::names::reader_of;
+use crate::node::Node;
+use crate::shard::dead_letters::{Origin, Place};
+use crate::shard::{FETCH_RECORDS, ShardContext};
+use crate::worker::waker;
+
+/// How often the broker is asked whether silent partitions really have nothing unread.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct TopicInput {
+    node: Arc<Node>,
+    /// `None` where the shard has no partition.
+    reader: Option<Reader>,
+    decoder: Decoder,
+    parts: Vec<Part>,
+    bookmarks: Bookmarks,
+    watermarks: WatermarkMerger,
+    /// `None` where no window depends on the watermark, or idleness is turned off.
+    idle_timeout: Option<Duration>,
+    last_idle_check: Duration,
+}
+
+struct Part {
+    partition: Partition,
+    mark: Bookmark,
+    last_record: Duration,
+}
+
+impl TopicInput {
+    pub(super) fn open(
+        context: &ShardContext,
+        bookmarks: Bookmarks,
+        topics: &[String],
+        start: &StartAt,
+        layout: &RecordLayout,
+    ) -> Result<Self> {
+        let mut partitions: Vec<_> = topics.iter().flat_map(|topic| context.topology.partitions_of(topic)).collect();
+        partitions.retain(|partition| {
+            reader_of(partition.topic.as_bytes(), partition.index, context.count()) == context.index
+        });
+        partitions.sort();
+        partitions.dedup();
+
+        let (mut known, mut new) = (Vec::new(), Vec::new());
+        for partition in partitions {
+            match bookmarks.get(&bookmark_name(&partition)) {
+                Some(mark) => known.push((partition, mark)),
+                None => new.push(partition),
+            }
+        }
+        // All of a partition that was added later is new to the job.
+        let start = if bookmarks.is_first_start() { start } else { &StartAt::Earliest };
+        let starts = start_offsets(&context.node.control.admin, &new, start)?.into_iter().map(Bookmark::at);
+        let marks = known.into_iter().chain(new.into_iter().zip(starts));
+        let parts: Vec<_> =
+            marks.map(|(partition, mark)| Part { partition, mark, last_record: Duration::ZERO }).collect();
+
+        let from: Vec<_> = parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect();
+        let reader =
+            (!from.is_empty()).then(|| Reader::new(&context.node.control.cluster, from, waker())).transpose()?;
+        let idle_timeout = context.plan.settings.idle_timeout.filter(|_| context.plan.graph.has_windows());
+        let mut watermarks = WatermarkMerger::new(parts.len(), idle_timeout.unwrap_or_default());
+        for (index, part) in parts.iter().enumerate() {
+            watermarks.update(index, Progress::active(part.mark.watermark), Duration::ZERO);
+        }
+        let (node, decoder) = (context.node.clone(), Decoder::new(layout));
+        Ok(Self { node, reader, decoder, parts, bookmarks, watermarks, idle_timeout, last_idle_check: Duration::ZERO })
+    }
+
+    /// The end of a fetch proves nothing: it is the stable offset, and an open transaction may hold records behind it.
+    fn check_idleness(&mut self, timeout: Duration, now: Duration) {
+        let silent: Vec<_> =
+            (0..self.parts.len()).filter(|&index| now - self.parts[index].last_record >= timeout).collect();
+        if silent.is_empty() || now - self.last_idle_check < IDLE_CHECK_INTERVAL {
+            return;
+        }
+        self.last_idle_check = now;
+        let partitions: Vec<_> = silent.iter().map(|&index| self.parts[index].partition.clone()).collect();
+        // A partition that the broker cannot vouch for is not idle.
+        let ends = self.node.control.admin.offsets(&partitions, Mark::HighWatermark).unwrap_or_default();
+        for (asked, index) in silent.into_iter().enumerate() {
+            let Bookmark { position, watermark, .. } = self.parts[index].mark;
+            let activity =
+                if ends.get(asked).is_some_and(|&end| end <= position) { Activity::Idle } else { Activity::Active };
+            self.watermarks.update(index, Progress { watermark, activity }, now);
+        }
+    }
+}
+
+impl Input for TopicInput {
+    fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow> {
+        let Some(reader) = &mut self.reader else { return Ok(Flow::Drained) };
+        let fetched = reader.fetch(FETCH_RECORDS)?;
+        for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
+            let index = records[0].partition();
+            let Part { partition, mark, last_record } = &mut self.parts[index];
+            for run in by_size(records) {
+                run.iter().for_each(|message| self.decoder.push(&record(partition, message)));
+                feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
+                    let Record { key, value, topic, partition, offset, .. } = record(partition, &run[origin as usize]);
+                    Origin { place: Place::Topic { topic, partition, offset }, key, value }
+                })?;
+            }
+            *last_record = now;
+            self.watermarks.update(index, Progress::active(mark.watermark), now);
+        }
+        let more = fetched.is_full();
+        drop(fetched);
+        self.parts.iter_mut().zip(reader.positions()).for_each(|(part, &position)| part.mark.position = position);
+        Ok(match more {
+            true => Flow::More,
+            false if reader.backlog() > 2 * FETCH_RECORDS as i64 => Flow::Fetching,
+            false => Flow::Drained,
+        })
+    }
+
+    fn progress(&mut self, now: Duration) -> Progress {
+        if let Some(timeout) = self.idle_timeout {
+            self.check_idleness(timeout, now);
+        }
+        if self.parts.is_empty() { ABSENT } else { self.watermarks.merge(now) }
+    }
+
+    fn checkpoint(&mut self, changes: &mut Changes) {
+        self.parts.iter().for_each(|part| self.bookmarks.set(&bookmark_name(&part.partition), part.mark));
+        self.bookmarks.checkpoint(changes);
+    }
+
+    fn positions(&self) -> Vec<(Partition, i64)> {
+        self.parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect()
+    }
+}
+
+/// Cuts a run of large records short, as a column of text holds at most 2 GiB.
+fn by_size<'a, 'b>(mut records: &'a [Message<'b>]) -> impl Iterator<Item = &'a [Message<'b>]> {
+    const BATCH_BYTES: usize = 8 << 20;
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = records.iter().take_while(|message| {
+            let size = message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
+            let before = bytes;
+            bytes += size;
+            before < BATCH_BYTES
+        });
+        let len = fitting.count();
+        records.split_off(..len).filter(|run| !run.is_empty())
+    })
+}
+
+fn record<'a>(partition: &'a Partition, message: &'a Message<'_>) -> Record<'a> {
+    Record {
+        key: message.key(),
+        value: message.value(),
+        topic: &partition.topic,
+        partition: partition.index,
+        offset: message.offset(),
+        timestamp_ms: message.timestamp_ms(),
+    }
+}
+
+fn bookmark_name(partition: &Partition) -> Vec<u8> {
+    [&partition.index.to_be_bytes(), partition.topic.as_bytes()].concat()
+}
+
+fn start_offsets(admin: &Admin, partitions: &[Partition], start: &StartAt) -> Result<Vec<i64>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let chosen: Vec<Option<i64>> = match start {
+        StartAt::Earliest => vec![None; partitions.len()],
+        StartAt::Latest => return Ok(admin.offsets(partitions, Mark::HighWatermark)?),
+        StartAt::TimestampMs(time) => return Ok(admin.offsets(partitions, Mark::TimestampMs(*time))?),
+        StartAt::GroupOffsets(group) => admin.committed(group, partitions)?,
+        StartAt::Offsets(offsets) => partitions
+            .iter()
+            .map(|partition| Some(offsets.iter().find(|(index, _)| *index == partition.index)?.1))
+            .collect(),
+    };
+    let earliest = admin.offsets(partitions, Mark::Start)?;
+    Ok(chosen.into_iter().zip(earliest).map(|(chosen, earliest)| chosen.unwrap_or(earliest)).collect())
+}

@@ -1,0 +1,81 @@
+//! The node's disk: one fjall database, with a keyspace for each shard. It holds nothing that a changelog does not.
+
+mod followers;
+mod shard_store;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fjall::{Database, KeyspaceCreateOptions};
+
+pub(crate) use self::followers::{Subscription, Update, subscription};
+pub(crate) use self::shard_store::{NotServing, ShardStore, Snapshot};
+use crate::StartError;
+
+/// A changelog's `delete.retention.ms`.
+pub(crate) const TOMBSTONE_RETENTION: Duration = Duration::from_secs(24 * 3600);
+
+const FORMAT: u32 = 1;
+const FORMAT_PREFIX: &str = "trift processor format ";
+
+pub(crate) struct LocalState {
+    database: Database,
+    memory_bytes: usize,
+    _lock: File,
+}
+
+impl LocalState {
+    /// A quarter of `memory_bytes` caches disk blocks. The shards share the rest.
+    pub(crate) fn open(folder: &Path, memory_bytes: usize) -> Result<Self, StartError> {
+        let unusable =
+            |cause: &dyn std::fmt::Display| StartError::DataFolder { path: folder.into(), cause: cause.to_string() };
+        let lock = fs::create_dir_all(folder)
+            .and_then(|()| File::create(folder.join("lock")))
+            .map_err(|cause| unusable(&cause))?;
+        lock.try_lock().map_err(|cause| match cause {
+            TryLockError::WouldBlock => StartError::FolderInUse(folder.into()),
+            TryLockError::Error(cause) => unusable(&cause),
+        })?;
+
+        let format_file = folder.join("format");
+        let stored = fs::read_to_string(&format_file).ok();
+        match stored.and_then(|text| text.trim().strip_prefix(FORMAT_PREFIX)?.parse::<u32>().ok()) {
+            Some(format) if format > FORMAT => return Err(StartError::NewerFormat(folder.into())),
+            Some(_) => {}
+            None => fs::write(&format_file, format!("{FORMAT_PREFIX}{FORMAT}\n")).map_err(|cause| unusable(&cause))?,
+        }
+
+        let path = folder.join("state");
+        let open = || Database::builder(&path).cache_size(memory_bytes as u64 / 4).open();
+        let database = open().or_else(|damage| {
+            tracing::warn!("discarding the local state, which the changelogs will restore: {damage}");
+            fs::remove_dir_all(&path)?;
+            open()
+        });
+        Ok(Self { database: database.map_err(|cause| unusable(&cause))?, memory_bytes, _lock: lock })
+    }
+
+    /// There must be only one at a time for each name.
+    pub(crate) fn store(&self, name: &str) -> Result<Arc<ShardStore>> {
+        let options = || KeyspaceCreateOptions::default().max_memtable_size(16 << 20);
+        Ok(Arc::new(ShardStore::open(self.database.clone(), self.database.keyspace(name, options)?)?))
+    }
+
+    pub(crate) fn store_names(&self) -> Vec<String> {
+        self.database.list_keyspace_names().iter().map(|name| name.to_string()).collect()
+    }
+
+    pub(crate) fn delete(&self, name: &str) -> Result<()> {
+        Ok(self.database.delete_keyspace(self.database.keyspace(name, KeyspaceCreateOptions::default)?)?)
+    }
+
+    /// One shard's memory for its operators' caches, and as much again for changes not yet on disk.
+    pub(crate) fn cache_bytes_per_shard(&self) -> usize {
+        self.memory_bytes / 8 * 3 / self.database.keyspace_count().max(1)
+    }
+}

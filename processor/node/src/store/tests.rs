@@ -1,0 +1,112 @@
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use trift_dataflow::{Changes, Keyspace, OperatorId, Store};
+
+use super::*;
+
+fn keyspace(operator: u8) -> Keyspace {
+    Keyspace::keyed(OperatorId(operator.into()))
+}
+
+fn put(key: &[u8], value: &[u8]) -> Changes {
+    let mut changes = Changes::default();
+    changes.write(9, keyspace(0), key, Some(value));
+    changes
+}
+
+fn serving(state: &LocalState, name: &str) -> Arc<ShardStore> {
+    let store = state.store(name).unwrap();
+    store.begin_restore(i64::MAX, SystemTime::now()).unwrap();
+    store.mark_current(SystemTime::now());
+    store
+}
+
+#[test]
+fn reads_equal_a_map_wherever_the_entries_are() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let store = serving(&state, "shard");
+    let model = std::cell::RefCell::new(BTreeMap::new());
+    let key = || prop::collection::vec(prop::sample::select(vec![0_u8, 1, 255]), 0..3);
+    let writes = prop::collection::vec((0..3_u8, key(), prop::option::of(key())), 0..6);
+    let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() };
+    proptest!(config, |(writes in writes, memory in 0..2000_usize, from in key(), scans in prop::bool::weighted(0.2))| {
+        let (mut changes, mut model) = (Changes::default(), model.borrow_mut());
+        for (operator, key, value) in writes {
+            changes.write(9, keyspace(operator), &key, value.as_deref());
+            model.insert(keyspace(operator).store_key(&key), value);
+        }
+        store.apply(&changes, None, memory).unwrap();
+        for (key, value) in model.iter() {
+            prop_assert_eq!(&store.read(key).unwrap(), value);
+        }
+        if scans {
+            let (section, from) = (keyspace(1), keyspace(1).store_key(&from));
+            let live = model.range(from.clone()..).filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
+            let expected: Vec<_> = live.filter(|(key, _)| key.starts_with(section.prefix())).take(4).collect();
+            prop_assert_eq!(store.scan(section.prefix(), &from, 4).unwrap(), expected);
+        }
+    });
+}
+
+#[test]
+fn a_restart_replays_from_the_position_saved_with_the_entries() {
+    let folder = tempfile::tempdir().unwrap();
+    {
+        let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+        let store = serving(&state, "shard");
+        store.apply(&put(b"k", b"saved"), Some(5), 0).unwrap();
+        store.apply(&put(b"k", b"in memory"), Some(8), usize::MAX).unwrap();
+    }
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let (store, key) = (state.store("shard").unwrap(), keyspace(0).store_key(b"k"));
+    assert_eq!(store.begin_restore(9, SystemTime::now()).unwrap(), 5);
+    assert_eq!(store.get(&key).unwrap().unwrap(), b"saved");
+    assert!(store.read(&key).unwrap_err().is::<NotServing>());
+}
+
+#[test]
+fn state_that_is_too_old_or_ahead_of_its_changelog_is_discarded() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let later = SystemTime::now() + TOMBSTONE_RETENTION / 2 + Duration::from_secs(600);
+    for (name, end, now) in [("old", 9, later), ("ahead", 4, SystemTime::now())] {
+        let store = serving(&state, name);
+        store.apply(&put(b"on disk", b"v"), Some(4), 0).unwrap();
+        store.apply(&put(b"in memory", b"v"), Some(5), usize::MAX).unwrap();
+        assert_eq!(store.begin_restore(end, now).unwrap(), 0);
+        assert_eq!(store.scan(keyspace(0).prefix(), &[], 9).unwrap(), []);
+    }
+}
+
+#[test]
+fn a_folder_in_use_or_from_a_later_release_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = LocalState::open(folder.path(), 1 << 20).unwrap();
+    assert!(matches!(LocalState::open(folder.path(), 1 << 20), Err(StartError::FolderInUse(_))));
+    drop(first);
+    fs::write(folder.path().join("format"), "trift processor format 2\n").unwrap();
+    assert!(matches!(LocalState::open(folder.path(), 1 << 20), Err(StartError::NewerFormat(_))));
+}
+
+#[test]
+fn a_follower_gets_exactly_the_commits_after_its_snapshot() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let store = serving(&state, "shard");
+    store.apply(&put(b"k", b"1"), None, usize::MAX).unwrap();
+    let (mut subscription, mut followers) = subscription(keyspace(0), 1);
+    let snapshot = store.snapshot(followers.pop()).unwrap();
+    store.apply(&put(b"k", b"2"), None, 0).unwrap();
+    store.stop_serving();
+
+    let values: Vec<_> = snapshot.entries(keyspace(0).prefix(), &[]).map(|entry| entry.unwrap().1).collect();
+    assert_eq!(values, [b"1"]);
+    let updates = futures::executor::block_on(subscription.next()).unwrap();
+    let pairs: Vec<_> = updates.iter().map(|update| (update.before.as_deref(), update.after.as_deref())).collect();
+    assert_eq!(pairs, [(Some(&b"1"[..]), Some(&b"2"[..]))]);
+    assert!(futures::executor::block_on(subscription.next()).is_err());
+}
