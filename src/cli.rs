@@ -1,10 +1,17 @@
 //! The commands and their flags. Each long flag is also a `TRIFT_*` variable and a key of the TOML file.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
+use trift_config::address::{self, AddressError};
+use trift_config::broker::{BrokerSettings, limits};
+use trift_config::processor::ProcessorSettings;
+
+/// A tebibyte: more than any machine gives a cache, and small enough to count in bytes.
+const MAX_STATE_CACHE_MIB: u64 = 1 << 20;
 
 #[derive(Debug, Parser)]
 #[command(name = "trift", version, about, max_term_width = 120)]
@@ -25,8 +32,76 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Run `dev` with generated events and a sample job
+    Demo(DemoArgs),
+    /// Run a broker and a processor in one process
+    Dev(DevArgs),
+    /// Run a broker: the log that Kafka clients write and read
+    Broker(BrokerArgs),
+    /// Run a processor: SQL jobs over a broker's topics, and the REST API
+    Processor(ProcessorArgs),
     /// Run a script over bounded input with no broker, and print each bare SELECT
     Run(RunArgs),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct DemoArgs {
+    /// The folder for topics and job state [default: a temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) broker: BrokerFlags,
+    #[command(flatten)]
+    pub(crate) processor: ProcessorFlags,
+    #[command(flatten)]
+    pub(crate) exposure: Exposure,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct DevArgs {
+    #[command(flatten)]
+    pub(crate) jobs: JobFlags,
+    #[command(flatten)]
+    pub(crate) storage: Storage,
+    #[command(flatten)]
+    pub(crate) broker: BrokerFlags,
+    #[command(flatten)]
+    pub(crate) processor: ProcessorFlags,
+    #[command(flatten)]
+    pub(crate) exposure: Exposure,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct BrokerArgs {
+    #[command(flatten)]
+    pub(crate) storage: Storage,
+    #[command(flatten)]
+    pub(crate) broker: BrokerFlags,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::listening)]
+    #[arg(default_value_t = BrokerSettings::default().http_addr.unwrap_or_default())]
+    pub(crate) http_addr: String,
+    #[command(flatten)]
+    pub(crate) exposure: Exposure,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ProcessorArgs {
+    #[command(flatten)]
+    pub(crate) jobs: JobFlags,
+    #[command(flatten)]
+    pub(crate) storage: Storage,
+    /// The Kafka brokers to start from
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
+    #[arg(default_value_t = ProcessorSettings::default().brokers)]
+    pub(crate) brokers: String,
+    #[command(flatten)]
+    pub(crate) processor: ProcessorFlags,
+    /// Where other processors reach this one [default: its own address]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::advertised)]
+    pub(crate) advertise_http: Option<String>,
+    #[command(flatten)]
+    pub(crate) exposure: Exposure,
 }
 
 #[derive(Debug, Args)]
@@ -58,4 +133,148 @@ pub(crate) enum Output {
     Table,
     Jsonl,
     Csv,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct JobFlags {
+    /// Scripts to deploy at start, each under its file stem, or folders of *.sql files
+    #[arg(value_name = "JOB.sql")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Let a script that differs from the stored job of its name replace that job and its state
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    pub(crate) replace: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Storage {
+    /// The folder for topics and job state
+    #[arg(long, value_name = "DIR", default_value_os_t = BrokerSettings::default().data_dir)]
+    pub(crate) data_dir: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct BrokerFlags {
+    /// Where to listen for Kafka clients
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::listening)]
+    #[arg(default_value_t = BrokerSettings::default().kafka_addr)]
+    kafka_addr: String,
+    /// The address that Kafka clients are told to use [default: the address that each reached]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::advertised)]
+    advertise: Option<String>,
+    /// The broker id that clients see
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..))]
+    #[arg(default_value_t = BrokerSettings::default().node_id)]
+    node_id: i32,
+    /// Whether producing to an unknown topic creates it
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(default_value_t = BrokerSettings::default().auto_create_topics, hide_possible_values = true)]
+    auto_create_topics: bool,
+    /// The partitions of a topic whose creator names no count
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=limits::MAX_PARTITIONS as i64))]
+    #[arg(default_value_t = BrokerSettings::default().default_partitions)]
+    default_partitions: i32,
+}
+
+impl BrokerFlags {
+    /// The settings of a broker with no HTTP port of its own.
+    pub(crate) fn settings(self, data_dir: &Path) -> BrokerSettings {
+        BrokerSettings {
+            data_dir: data_dir.join("broker"),
+            kafka_addr: self.kafka_addr,
+            advertise: self.advertise,
+            http_addr: None,
+            node_id: self.node_id,
+            auto_create_topics: self.auto_create_topics,
+            default_partitions: self.default_partitions,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ProcessorFlags {
+    /// Where to serve the REST API
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::listening)]
+    #[arg(default_value_t = ProcessorSettings::default().http_addr)]
+    http_addr: String,
+    /// A folder under which deployed jobs may read files. Repeat it for several [default: none]
+    #[arg(long, value_name = "DIR")]
+    file_root: Vec<PathBuf>,
+    /// The memory for job state. What does not fit is read from disk
+    #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_STATE_CACHE_MIB))]
+    #[arg(default_value_t = ProcessorSettings::default().state_cache_mib)]
+    state_cache_mib: usize,
+}
+
+impl ProcessorFlags {
+    /// The settings that every command with a processor has flags for, and defaults for the rest.
+    pub(crate) fn settings(self, data_dir: &Path) -> ProcessorSettings {
+        ProcessorSettings {
+            data_dir: data_dir.join("processor"),
+            http_addr: self.http_addr,
+            file_roots: self.file_root,
+            state_cache_mib: self.state_cache_mib,
+            ..ProcessorSettings::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub(crate) struct Exposure {
+    /// Allow listening on an address other than loopback, although there is no authentication
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    insecure: bool,
+}
+
+impl Exposure {
+    pub(crate) fn allow(self, flag: &'static str, address: &str) -> Result<(), AddressError> {
+        if self.insecure { Ok(()) } else { address::require_loopback(flag, address) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/trift.example.toml");
+
+    fn parsed(arguments: &[&str]) -> String {
+        let arguments = ["trift"].iter().chain(arguments).map(Into::into).collect();
+        let cli: Cli = trift_config::layers::parse(arguments, []).unwrap();
+        format!("{:?} {}", cli.command, cli.log_level)
+    }
+
+    #[test]
+    fn the_example_file_holds_the_defaults() {
+        for command in [&["dev"][..], &["processor"], &["run", "job.sql"]] {
+            assert_eq!(parsed(&[command, &["--config", EXAMPLE]].concat()), parsed(command));
+        }
+    }
+
+    #[test]
+    fn the_example_file_and_the_manual_name_every_setting() {
+        let example = std::fs::read_to_string(EXAMPLE).unwrap();
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
+        let root = Cli::command();
+        let flags = root.get_subcommands().flat_map(clap::Command::get_arguments).chain(root.get_arguments());
+        for flag in flags.filter_map(clap::Arg::get_long) {
+            assert!(manual.contains(&format!("`--{flag}")), "docs/settings.md lacks --{flag}");
+            assert!(flag == "config" || example.contains(&format!("{} = ", flag.replace('-', "_"))), "{flag}");
+        }
+    }
+
+    #[test]
+    fn a_switch_does_not_swallow_the_script_after_it() {
+        let Command::Dev(dev) = Cli::parse_from(["trift", "dev", "--replace", "a.sql", "--insecure", "b.sql"]).command
+        else {
+            panic!("not the dev command");
+        };
+        assert!(dev.jobs.replace && dev.exposure.insecure);
+        assert_eq!(dev.jobs.paths, [Path::new("a.sql"), Path::new("b.sql")]);
+    }
 }

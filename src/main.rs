@@ -4,6 +4,8 @@ mod cli;
 mod logging;
 mod run;
 mod script;
+mod serve;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,10 @@ fn main() -> ExitCode {
     };
     logging::start(cli.log_level);
     let outcome = match cli.command {
+        Command::Demo(args) => serve::demo(args),
+        Command::Dev(args) => serve::dev(args),
+        Command::Broker(args) => serve::broker(args),
+        Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
     };
     match outcome {

@@ -1,7 +1,7 @@
 //! Reads SQL scripts from files and folders, and shows where in one an error lies.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
@@ -32,6 +32,37 @@ impl Script {
         Ok(Self { path: path.to_owned(), sql: text.strip_prefix('\u{feff}').unwrap_or(text).to_owned() })
     }
 
+    /// Reads the named files, and the `*.sql` files that lie directly in the named folders.
+    pub(crate) fn read_jobs(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut files = Vec::new();
+        for path in paths {
+            if !path.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            let found = scripts_in(path)
+                .map_err(|cause| anyhow!("cannot list {}: {cause}. Let this user read it", path.display()))?;
+            if found.is_empty() {
+                tracing::warn!("{} holds no *.sql file", path.display());
+            }
+            files.extend(found);
+        }
+        let mut scripts: Vec<Self> = Vec::new();
+        for file in files {
+            let script = Self::read(&file)?;
+            let name = script.job_name();
+            if let Some(twin) = scripts.iter().find(|other| other.job_name() == name) {
+                bail!("{} and {} would both be the job {name}. Rename one", twin.path.display(), file.display());
+            }
+            scripts.push(script);
+        }
+        Ok(scripts)
+    }
+
+    pub(crate) fn job_name(&self) -> String {
+        self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
     /// The error with its file, its line of SQL and a caret under its column.
     pub(crate) fn explain(&self, error: &SqlError) -> anyhow::Error {
         let (line, column) = (error.position.line, error.position.column);
@@ -45,6 +76,21 @@ impl Script {
         let indent = " ".repeat(before.width());
         anyhow!("{}, {error}\n {line} | {before}{after}\n {margin} | {indent}^", self.path.display())
     }
+}
+
+/// Hidden files are left out, as editors keep their locks and drafts in them.
+fn scripts_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let path = entry.path();
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if !hidden && path.extension().is_some_and(|extension| extension == "sql") && !path.is_dir() {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
 }
 
 #[cfg(test)]
@@ -67,5 +113,19 @@ mod tests {
     #[test]
     fn a_position_past_the_end_is_still_shown() {
         assert_eq!(explained("SELECT\n", 2, 9), "job.sql, line 2, column 9: wrong\n 2 | \n   | ^");
+    }
+
+    #[test]
+    fn a_folder_gives_its_visible_scripts_in_order_without_byte_order_marks() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["b.sql", "a.sql", ".draft.sql", "notes.txt"] {
+            std::fs::write(folder.path().join(name), "\u{feff}SELECT 1").unwrap();
+        }
+        let scripts = Script::read_jobs(&[folder.path().into()]).unwrap();
+        assert_eq!(scripts.iter().map(Script::job_name).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(scripts[0].sql, "SELECT 1");
+
+        let twins = Script::read_jobs(&[folder.path().into(), folder.path().join("a.sql")]);
+        assert!(twins.is_err_and(|error| error.to_string().contains("would both be the job a")));
     }
 }

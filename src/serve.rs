@@ -1,0 +1,157 @@
+//! The commands that serve until they are told to stop: `demo`, `dev`, `broker` and `processor`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio_util::sync::CancellationToken;
+use trift_broker::Broker;
+use trift_config::address;
+use trift_config::broker::BrokerSettings;
+use trift_config::processor::ProcessorSettings;
+use trift_node::{JobFile, Processor, StartError};
+
+use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, ProcessorArgs};
+use crate::script::Script;
+use crate::signals;
+
+/// How long an exit waits for blocking calls that an interrupted start left behind.
+const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
+
+pub(crate) fn demo(args: DemoArgs) -> Result<()> {
+    let temporary;
+    let data_dir = match &args.data_dir {
+        Some(folder) => folder,
+        None => {
+            temporary = tempfile::Builder::new().prefix("trift-demo-").tempdir().map_err(|cause| {
+                anyhow!("cannot create a temporary folder: {cause}. Name a writable one with --data-dir")
+            })?;
+            temporary.path()
+        }
+    };
+    Node {
+        broker: Some(args.broker.settings(data_dir)),
+        processor: Some(args.processor.settings(data_dir)),
+        jobs: vec![Script { path: "demo.sql".into(), sql: include_str!("../examples/demo.sql").to_owned() }],
+        greeting: Some(demo_greeting),
+    }
+    .serve(args.exposure)
+}
+
+fn demo_greeting(http: SocketAddr) -> String {
+    format!(
+        "
+Trift is running at http://{http}/
+
+The job `demo` writes generated orders to the Kafka topic `orders`, and reads them back into two views.
+Run these twice, and see the numbers move:
+
+  curl http://{http}/v1/jobs/demo/views/product_totals
+  curl http://{http}/v1/jobs/demo/views/sales_per_5_seconds
+
+Ctrl-C stops it.
+"
+    )
+}
+
+pub(crate) fn dev(args: DevArgs) -> Result<()> {
+    let data_dir = &args.storage.data_dir;
+    Node {
+        broker: Some(args.broker.settings(data_dir)),
+        processor: Some(ProcessorSettings { replace: args.jobs.replace, ..args.processor.settings(data_dir) }),
+        jobs: Script::read_jobs(&args.jobs.paths)?,
+        greeting: None,
+    }
+    .serve(args.exposure)
+}
+
+pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
+    let settings = BrokerSettings { http_addr: Some(args.http_addr), ..args.broker.settings(&args.storage.data_dir) };
+    Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None }.serve(args.exposure)
+}
+
+pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
+    let settings = ProcessorSettings {
+        brokers: args.brokers,
+        advertise_http: args.advertise_http,
+        replace: args.jobs.replace,
+        ..args.processor.settings(&args.storage.data_dir)
+    };
+    let jobs = Script::read_jobs(&args.jobs.paths)?;
+    Node { broker: None, processor: Some(settings), jobs, greeting: None }.serve(args.exposure)
+}
+
+/// What one process serves. A processor beside a broker uses that broker, over the Kafka protocol like any client.
+struct Node {
+    broker: Option<BrokerSettings>,
+    processor: Option<ProcessorSettings>,
+    jobs: Vec<Script>,
+    /// Printed once the REST API answers, given its address.
+    greeting: Option<fn(SocketAddr) -> String>,
+}
+
+impl Node {
+    fn serve(self, exposure: Exposure) -> Result<()> {
+        if let Some(broker) = &self.broker {
+            exposure.allow("--kafka-addr", &broker.kafka_addr)?;
+        }
+        let broker_http = self.broker.iter().flat_map(|broker| &broker.http_addr);
+        for address in broker_http.chain(self.processor.iter().map(|processor| &processor.http_addr)) {
+            exposure.allow("--http-addr", address)?;
+        }
+        let runtime = tokio::runtime::Runtime::new().map_err(|cause| anyhow!("cannot start threads: {cause}"))?;
+        let outcome = runtime.block_on(self.run());
+        runtime.shutdown_timeout(ABANDONED_WORK_WAIT);
+        outcome
+    }
+
+    async fn run(mut self) -> Result<()> {
+        let stop = signals::stop_request().map_err(|cause| anyhow!("cannot listen for signals: {cause}"))?;
+        let Some(settings) = self.broker.take() else { return self.run_processor(None, &stop).await };
+        let Some(started) = stop.run_until_cancelled(Broker::start(settings)).await else { return Ok(()) };
+        let broker = Arc::new(started?);
+        tracing::info!("serving Kafka on {}", broker.kafka_addr());
+        // The broker outlives the processor, which needs it to finish its last transactions.
+        let outcome = self.run_processor(Some(&broker), &stop).await;
+        // Only a scrape of the metrics can still share the broker, and dropping it stops it too.
+        if let Some(broker) = Arc::into_inner(broker) {
+            broker.shutdown().await;
+        }
+        outcome
+    }
+
+    /// Returns once a stop is requested and the processor, if there is one, has stopped.
+    async fn run_processor(self, broker: Option<&Arc<Broker>>, stop: &CancellationToken) -> Result<()> {
+        let Some(mut settings) = self.processor else {
+            stop.cancelled().await;
+            return Ok(());
+        };
+        if let Some(broker) = broker {
+            settings.brokers = address::from_this_machine(broker.kafka_addr()).to_string();
+        }
+        let broker_metrics = broker.map(Arc::downgrade).map(|broker| {
+            Box::new(move || broker.upgrade().map(|broker| broker.metrics_text()).unwrap_or_default()) as _
+        });
+        let jobs = self.jobs.iter().map(|script| JobFile { name: script.job_name(), sql: script.sql.clone() });
+        let starting = Processor::start(settings, jobs.collect(), broker_metrics);
+        let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
+        let processor = started.map_err(|error| explain(error, &self.jobs))?;
+        tracing::info!("serving REST on http://{}", processor.http_addr());
+        if let Some(greeting) = self.greeting {
+            println!("{}", greeting(address::from_this_machine(processor.http_addr())));
+        }
+        stop.cancelled().await;
+        processor.shutdown().await;
+        Ok(())
+    }
+}
+
+fn explain(failure: StartError, scripts: &[Script]) -> anyhow::Error {
+    if let StartError::Sql { job, error } = &failure
+        && let Some(script) = scripts.iter().find(|script| script.job_name() == *job)
+    {
+        return script.explain(error);
+    }
+    failure.into()
+}
