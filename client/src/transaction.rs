@@ -167,8 +167,8 @@ impl Transaction<'_> {
     /// After an error the outcome is unknown.
     pub fn commit(self) -> Result<Option<i64>> {
         // SAFETY: `call` passes a live client.
-        self.writer
-            .call("commit a transaction", |client| unsafe { native::rd_kafka_commit_transaction(client, SLICE_MS) })?;
+        let commit = |client| unsafe { native::rd_kafka_commit_transaction(client, SLICE_MS) };
+        self.writer.call("commit a transaction", commit)?;
         let noted = self.writer.producer.context().noted_offset.load(Ordering::SeqCst);
         Ok((noted >= 0).then_some(noted))
     }

@@ -81,9 +81,13 @@ impl Shard {
     ///
     /// `watermark` is their partition's, before the first of them. With `None`, no row is late.
     pub fn push(&mut self, mut prepared: Prepared, watermark: Option<i64>) -> Result<()> {
-        self.effects.rejects.append(&mut prepared.rejects);
+        // Origins start again with each push, so an earlier push's reject must not pass for a repeat.
+        let mut rejects = std::mem::replace(&mut self.effects.rejects, std::mem::take(&mut prepared.rejects));
         let record_watermarks = watermark.map(|before| prepared.watermarks_by_origin(before)).unwrap_or_default();
-        self.emit(&self.graph.clone(), prepared.source, &prepared.batch, &record_watermarks)
+        self.emit(&self.graph.clone(), prepared.source, &prepared.batch, &record_watermarks)?;
+        rejects.append(&mut self.effects.rejects);
+        self.effects.rejects = rejects;
+        Ok(())
     }
 
     /// Says how far all of this shard's partitions of a source have got. No row pushed later may be judged by a lower
