@@ -1,0 +1,78 @@
+//! Building errors: positions, suggestions, and the trip through DataFusion and back.
+
+use datafusion_common::DataFusionError;
+use datafusion_sql::sqlparser::tokenizer::Location;
+
+use crate::plan::{Position, SqlError};
+
+pub(crate) type Result<T, E = SqlError> = std::result::Result<T, E>;
+
+impl Position {
+    pub(crate) const START: Self = Self { line: 1, column: 1 };
+
+    pub(crate) fn of(location: Location) -> Self {
+        Self { line: location.line.max(1), column: location.column.max(1) }
+    }
+
+    pub(crate) fn error(self, message: impl Into<String>) -> SqlError {
+        SqlError { position: self, message: message.into() }
+    }
+
+    pub(crate) fn unsupported(self, what: impl std::fmt::Display) -> SqlError {
+        self.error(format!("{what} is not supported"))
+    }
+
+    /// Recovers our own error from DataFusion's. One of DataFusion's that names no place is reported here.
+    pub(crate) fn explain(self, error: DataFusionError) -> SqlError {
+        if let DataFusionError::External(inner) = error.find_root()
+            && let Some(ours) = inner.downcast_ref::<SqlError>()
+        {
+            return ours.clone();
+        }
+        match error.diagnostic() {
+            Some(diagnostic) => diagnostic
+                .span
+                .map_or(self, |span| Self { line: span.start.line, column: span.start.column })
+                .error(&diagnostic.message),
+            None => self.error(error.find_root().message()),
+        }
+    }
+}
+
+impl From<SqlError> for DataFusionError {
+    fn from(error: SqlError) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+/// The end of a message that names the nearest candidate, or nothing when none is near.
+pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> String {
+    // The distance is quadratic in the length, and nobody mistypes a longer name.
+    const MAX_NAME_BYTES: usize = 100;
+    if wrong.len() > MAX_NAME_BYTES {
+        return String::new();
+    }
+    let lower = wrong.to_lowercase();
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.as_ref().len() <= MAX_NAME_BYTES && candidate.as_ref() != wrong)
+        .map(|candidate| (strsim::osa_distance(&lower, &candidate.as_ref().to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= (lower.len() / 3).min(3))
+        .min_by_key(|(distance, _)| *distance)
+        .map_or_else(String::new, |(_, nearest)| format!("; did you mean `{}`?", nearest.as_ref()))
+}
+
+/// What a script says that is accepted and ignored.
+#[derive(Default)]
+pub(crate) struct Notices(Vec<(Position, String)>);
+
+impl Notices {
+    pub(crate) fn ignored(&mut self, position: Position, what: impl std::fmt::Display) {
+        self.0.push((position, format!("{position}: {what} has no effect and is ignored")));
+    }
+
+    pub(crate) fn in_script_order(mut self) -> Vec<String> {
+        self.0.sort_by_key(|(position, _)| (position.line, position.column));
+        self.0.into_iter().map(|(_, text)| text).collect()
+    }
+}

@@ -1,0 +1,37 @@
+//! Bounds on a script's shape. Each keeps planning quick, or keeps a recursion within its thread's stack.
+
+/// Open brackets at any point. The clause parser recurses and backtracks on them.
+pub(crate) const MAX_BRACKET_DEPTH: usize = 64;
+
+/// Levels of one expression as written. A chain of AND or of OR is one level.
+pub(crate) const MAX_EXPRESSION_DEPTH: usize = 128;
+
+/// Levels of an expression once views are folded in and casts added. Evaluation recurses on a worker's 2 MiB stack.
+pub(crate) const MAX_COMPILED_DEPTH: usize = 256;
+
+/// Steps of one compiled expression, counting an operand as often as BETWEEN, CASE or IN evaluates it.
+pub(crate) const MAX_COMPILED_STEPS: usize = 50_000;
+
+/// Levels of ROW, ARRAY and MAP. Formats and state recurse on them too.
+pub(crate) const MAX_TYPE_DEPTH: usize = 32;
+
+/// Parts of one type. `ROW(x, x)` through a chain of views would double them at each step.
+pub(crate) const MAX_TYPE_PARTS: usize = 2_000;
+
+/// Columns of a table, and entries of a SELECT or GROUP BY list. Names are matched by linear search.
+pub(crate) const MAX_COLUMNS: usize = 1_000;
+
+/// Relational steps under one query with its views expanded, about four for each nested SELECT.
+pub(crate) const MAX_PLAN_DEPTH: usize = 256;
+
+/// Columns and expression nodes that a whole script expands to, counting a view again at each use.
+pub(crate) const MAX_EXPANDED_SIZE: usize = 500_000;
+
+/// Sinks and materialized views. Each runs on every shard.
+pub(crate) const MAX_OUTPUTS: usize = 256;
+
+/// One string that a function builds. A longer one would not fit a row of state.
+pub(crate) const MAX_TEXT_BYTES: usize = trift_config::job::MAX_ROW_BYTES;
+
+/// The planner's own stack, so that the caller's size does not matter. Only the pages it touches cost memory.
+pub(crate) const PLANNER_STACK_BYTES: usize = 64 << 20;

@@ -1,0 +1,191 @@
+//! Takes a script's statements in order, and collects what it is to produce.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion_expr::LogicalPlan;
+
+use crate::error::{Notices, Result, suggestion};
+use crate::limits::MAX_OUTPUTS;
+use crate::lower::{Destination, Output, lower};
+use crate::plan::{JobSettings, Plan, Position, Target};
+use crate::query::{Planner, Relation, columns_of};
+use crate::syntax::{self, ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, Query, Statement};
+use crate::table::Table;
+use crate::types::SqlType;
+
+pub(crate) fn plan(text: &str, target: Target) -> Result<Plan> {
+    let mut notices = Notices::default();
+    let parsed = syntax::parse(text, &mut notices)?;
+    let mut script = Script { target, planner: Planner::new(parsed.expressions, target), outputs: Vec::new(), notices };
+    let mut settings = JobSettings::default();
+    for statement in parsed.statements {
+        match statement {
+            Statement::CreateTable(table) => script.create_table(*table)?,
+            Statement::CreateView(view) => script.create_view(view)?,
+            Statement::Insert(insert) => script.insert(insert)?,
+            Statement::Select(query) => script.select(query)?,
+            Statement::Set(property) => settings.set(&property, target, &mut script.notices)?,
+        }
+    }
+    if target == Target::Cluster && script.outputs.is_empty() {
+        return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
+    }
+    let (graph, sources, sinks) = lower(script.outputs, target)?;
+    let notices = script.notices.in_script_order();
+    Ok(Plan { graph: Arc::new(graph), sources, sinks, settings, notices, canonical_text: parsed.canonical_text })
+}
+
+struct Script {
+    target: Target,
+    planner: Planner,
+    outputs: Vec<Output>,
+    notices: Notices,
+}
+
+impl Script {
+    fn is_new(&self, name: &Name, if_not_exists: bool) -> Result<bool> {
+        match self.planner.is_defined(&name.text) {
+            true if !if_not_exists => Err(name.position.error(format!("`{}` already exists", name.text))),
+            defined => Ok(!defined),
+        }
+    }
+
+    fn create_table(&mut self, mut definition: CreateTable) -> Result<()> {
+        if !self.is_new(&definition.name, definition.if_not_exists)? {
+            return Ok(());
+        }
+        let (name, position) = (definition.name.clone(), definition.position);
+        let filling =
+            definition.query.take().map(|query| self.take_columns_from(query, &mut definition)).transpose()?;
+        let table = Arc::new(Table::new(definition, &mut self.notices)?);
+        self.planner.define(&name.text, Relation::Table(table.clone()));
+        filling.map_or(Ok(()), |plan| self.write(plan, &table, &[], false, position))
+    }
+
+    fn take_columns_from(&self, query: Query, definition: &mut CreateTable) -> Result<LogicalPlan> {
+        if let Some(column) = definition.columns.first() {
+            return Err(column.name.position.unsupported("declaring a column in CREATE TABLE ... AS"));
+        }
+        let position = query.position;
+        let plan = self.planner.plan(query, &[])?;
+        check_storable(&plan, position)?;
+        definition.columns.extend(columns_of(&plan).into_iter().map(|(text, ty)| ColumnDefinition {
+            name: Name { text, position },
+            kind: ColumnKind::Physical { ty, length: None, not_null: false },
+        }));
+        Ok(plan)
+    }
+
+    fn create_view(&mut self, view: CreateView) -> Result<()> {
+        if !self.is_new(&view.name, view.if_not_exists)? {
+            return Ok(());
+        }
+        let (name, position) = (view.name.text, view.query.position);
+        let plan = self.planner.plan(view.query, &view.columns)?;
+        if view.materialized && self.target == Target::Cluster {
+            check_storable(&plan, position)?;
+            self.planner.define(&name, Relation::Materialized(plan.schema().inner().clone()));
+            return self.add_output(plan, Destination::View(name), position);
+        }
+        self.planner.define(&name, Relation::View(Arc::new(plan)));
+        Ok(())
+    }
+
+    fn select(&mut self, query: Query) -> Result<()> {
+        let position = query.position;
+        if self.target == Target::Cluster {
+            return Err(position.error(
+                "a bare SELECT has nowhere to go in a deployed job: put CREATE MATERIALIZED VIEW name AS or INSERT INTO \
+                 table before it",
+            ));
+        }
+        let plan = self.planner.plan(query, &[])?;
+        check_storable(&plan, position)?;
+        self.add_output(plan, Destination::Results, position)
+    }
+
+    fn insert(&mut self, insert: Insert) -> Result<()> {
+        let Relation::Table(table) = self.planner.relation(&insert.table)?.clone() else {
+            return Err(insert
+                .table
+                .position
+                .error(format!("`{}` is a view: INSERT needs a table", insert.table.text)));
+        };
+        let plan = self.planner.plan(insert.query, &[])?;
+        self.write(plan, &table, &insert.columns, insert.overwrite, insert.position)
+    }
+
+    fn write(
+        &mut self,
+        plan: LogicalPlan,
+        table: &Arc<Table>,
+        listed: &[Name],
+        overwrite: bool,
+        position: Position,
+    ) -> Result<()> {
+        let spec = table.sink_spec(self.target, overwrite).map_err(|message| position.error(message))?;
+        let (filled, given) = (filled_columns(table, listed, position)?, columns_of(&plan));
+        if filled.len() != given.len() {
+            let names: Vec<_> = filled.iter().map(|&column| table.columns[column].name.as_str()).collect();
+            return Err(position.error(format!(
+                "the query gives {} column(s), but `{}` takes {}: {}",
+                given.len(),
+                table.name,
+                filled.len(),
+                names.join(", ")
+            )));
+        }
+        for (column, (name, ty)) in filled.iter().map(|&column| &table.columns[column]).zip(given) {
+            if !ty.assigns_to(&column.ty) {
+                return Err(position.error(format!(
+                    "the query's `{name}` is {ty}, but `{}` of `{}` is {}: add a CAST",
+                    column.name, table.name, column.ty
+                )));
+            }
+        }
+        self.add_output(plan, Destination::Table { table: table.clone(), spec, filled }, position)
+    }
+
+    fn add_output(&mut self, plan: LogicalPlan, destination: Destination, position: Position) -> Result<()> {
+        if self.outputs.len() == MAX_OUTPUTS {
+            return Err(position.error(format!("a script may have {MAX_OUTPUTS} outputs at most")));
+        }
+        self.outputs.push(Output { plan: Planner::optimize(plan, position)?, destination, position });
+        Ok(())
+    }
+}
+
+/// The table's column for each of the query's.
+fn filled_columns(table: &Table, listed: &[Name], position: Position) -> Result<Vec<usize>> {
+    let physical = table.physical_columns();
+    if listed.is_empty() {
+        return Ok(physical);
+    }
+    let (name_of, mut seen) = (|&column: &usize| &table.columns[column].name, HashSet::new());
+    let find = |name: &Name| match physical.iter().find(|column| *name_of(column) == name.text) {
+        Some(&column) if seen.insert(column) => Ok(column),
+        Some(_) => Err(name.position.error(format!("`{}` is listed twice", name.text))),
+        None => {
+            let hint = suggestion(&name.text, physical.iter().map(name_of));
+            Err(name.position.error(format!("`{}` has no physical column `{}`{hint}", table.name, name.text)))
+        }
+    };
+    let filled = listed.iter().map(find).collect::<Result<Vec<_>>>()?;
+    match physical.iter().find(|column| table.columns[**column].not_null && !filled.contains(column)) {
+        Some(column) => Err(position.error(format!("`{}` is NOT NULL, so the INSERT must list it", name_of(column)))),
+        None => Ok(filled),
+    }
+}
+
+fn check_storable(plan: &LogicalPlan, position: Position) -> Result<()> {
+    for (name, ty) in columns_of(plan) {
+        if ty.contains(|ty| *ty == SqlType::Null) {
+            return Err(position.error(format!("the NULL in `{name}` has no type: write CAST(NULL AS type)")));
+        }
+        if ty.contains(|ty| matches!(ty, SqlType::Interval(_))) {
+            return Err(position.unsupported(format!("an INTERVAL in a result, as in `{name}`,")));
+        }
+    }
+    Ok(())
+}

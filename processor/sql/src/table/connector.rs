@@ -1,0 +1,148 @@
+//! A table's connector, and where each can be read or written.
+
+use std::path::PathBuf;
+
+use trift_connectors::{GeneratorSpec, SinkSpec, SourceSpec};
+
+use super::datagen::Datagen;
+use super::kafka::Kafka;
+use super::layout::{Layout, take_part};
+use super::options::Options;
+use super::{Column, Origin, Table, physical_columns};
+use crate::error::{Notices, Result};
+use crate::plan::Target;
+
+const CONNECTORS: [&str; 6] = ["kafka", "upsert-kafka", "filesystem", "datagen", "print", "blackhole"];
+
+#[derive(Debug)]
+pub(super) enum Connector {
+    Kafka(Kafka),
+    Files { path: PathBuf, layout: Layout },
+    Datagen(Datagen),
+    Print { prefix: Option<String>, standard_error: bool },
+    Blackhole,
+}
+
+impl Connector {
+    pub(super) fn new(
+        options: &mut Options,
+        columns: &[Column],
+        primary_key: &[usize],
+        notices: &mut Notices,
+    ) -> Result<Self> {
+        let name = options.choice("connector", &CONNECTORS)?.ok_or_else(|| options.missing("connector"))?;
+        let metadata = columns.iter().find(|column| matches!(column.origin, Origin::Metadata { .. }));
+        if let Some(column) = metadata.filter(|_| !name.ends_with("kafka")) {
+            return Err(column.position.unsupported(format!("METADATA on a {name} table")));
+        }
+        Ok(match (name, primary_key) {
+            ("kafka", []) => Self::Kafka(Kafka::new(options, columns, None, notices)?),
+            ("kafka", _) => {
+                return Err(options.table.error("a kafka table has no PRIMARY KEY: remove it, or use upsert-kafka"));
+            }
+            ("upsert-kafka", []) => {
+                return Err(options.table.error("an upsert-kafka table needs a PRIMARY KEY (...) NOT ENFORCED"));
+            }
+            ("upsert-kafka", key) => Self::Kafka(Kafka::new(options, columns, Some(key), notices)?),
+            ("filesystem", _) => {
+                let path = path(options)?;
+                let value = take_part(options, "", columns, &physical_columns(columns), notices)?;
+                let value = value.ok_or_else(|| options.missing("format"))?;
+                Self::Files { path, layout: Layout { key: None, value, upsert: false } }
+            }
+            ("datagen", _) => Self::Datagen(Datagen::new(options, columns)?),
+            ("print", _) => Self::Print {
+                prefix: options.take("print-identifier").map(|prefix| prefix.text),
+                standard_error: options.flag("standard-error")?,
+            },
+            _ => Self::Blackhole,
+        })
+    }
+}
+
+fn path(options: &mut Options) -> Result<PathBuf> {
+    let given = options.require("path")?;
+    let path = match given.text.split_once("://") {
+        None => given.text.strip_prefix("file:").unwrap_or(&given.text),
+        Some(("file", path)) => path,
+        Some((scheme, _)) => return Err(given.position.unsupported(format!("the file system `{scheme:.16}`"))),
+    };
+    if path.is_empty() { Err(given.position.error("`path` is empty")) } else { Ok(path.into()) }
+}
+
+impl Table {
+    pub(crate) fn is_upsert(&self) -> bool {
+        matches!(&self.connector, Connector::Kafka(kafka) if kafka.layout.upsert)
+    }
+
+    pub(crate) fn takes_updates(&self) -> bool {
+        self.is_upsert() || matches!(self.connector, Connector::Print { .. } | Connector::Blackhole)
+    }
+
+    /// Reads only `columns`, none of which is computed.
+    pub(crate) fn source_spec(&self, target: Target, columns: &[usize]) -> Result<SourceSpec, String> {
+        let name = &self.name;
+        match &self.connector {
+            Connector::Kafka(_) if target != Target::Cluster => Err(self.needs_a_broker()),
+            Connector::Kafka(Kafka { topics, start, layout, client }) => Ok(SourceSpec::Topics {
+                topics: topics.clone(),
+                start: start.clone(),
+                layout: layout.of_columns(self, columns),
+                client: client.clone(),
+            }),
+            Connector::Files { path, layout } => {
+                Ok(SourceSpec::Files { path: path.clone(), layout: layout.of_columns(self, columns) })
+            }
+            Connector::Datagen(Datagen { rows: None, .. }) if target != Target::Cluster => {
+                Err(format!("`{name}` never ends, and `trift run` needs bounded input: set 'number-of-rows'"))
+            }
+            Connector::Datagen(Datagen { fields, rows_per_second, rows }) => Ok(SourceSpec::Generated(GeneratorSpec {
+                schema: self.delivered_schema(columns),
+                fields: columns.iter().filter_map(|&column| fields[column].clone()).collect(),
+                rows_per_second: *rows_per_second,
+                rows: *rows,
+            })),
+            Connector::Print { .. } | Connector::Blackhole => Err(format!("`{name}` can only be written, not read")),
+        }
+    }
+
+    /// Writes the physical columns.
+    pub(crate) fn sink_spec(&self, target: Target, overwrite: bool) -> Result<SinkSpec, String> {
+        let (name, columns) = (&self.name, self.physical_columns());
+        let is_written_metadata =
+            |column: &&Column| matches!(column.origin, Origin::Metadata { is_virtual: false, .. });
+        if let Some(column) = self.columns.iter().find(is_written_metadata) {
+            return Err(format!("writing METADATA is not supported: declare `{}` VIRTUAL", column.name));
+        }
+        match &self.connector {
+            Connector::Files { .. } if target == Target::Cluster => Err(format!(
+                "a deployed job cannot write the filesystem table `{name}`: write to a topic, or use `trift run`"
+            )),
+            Connector::Files { path, layout } => {
+                Ok(SinkSpec::Files { path: path.clone(), layout: layout.of_columns(self, &columns), overwrite })
+            }
+            _ if overwrite => Err("INSERT OVERWRITE is not supported, other than into a filesystem table".into()),
+            Connector::Kafka(_) if target != Target::Cluster => Err(self.needs_a_broker()),
+            Connector::Kafka(Kafka { topics, layout, client, .. }) => match topics.as_slice() {
+                [topic] => Ok(SinkSpec::Topic {
+                    topic: topic.clone(),
+                    layout: layout.of_columns(self, &columns),
+                    client: client.clone(),
+                }),
+                _ => Err(format!("`{name}` lists several topics, and INSERT needs one")),
+            },
+            Connector::Print { prefix, standard_error } => {
+                Ok(SinkSpec::Print { prefix: prefix.clone(), standard_error: *standard_error })
+            }
+            Connector::Blackhole => Ok(SinkSpec::Discard),
+            Connector::Datagen(_) => Err(format!("`{name}` can only be read, not written")),
+        }
+    }
+
+    fn needs_a_broker(&self) -> String {
+        format!(
+            "`{}` is a Kafka table, and `trift run` has no broker: deploy the script, as with `trift dev`",
+            self.name
+        )
+    }
+}

@@ -1,0 +1,154 @@
+//! The options of `kafka` and `upsert-kafka`.
+
+use trift_connectors::{KafkaClientSpec, RecordPart, StartAt};
+
+use super::layout::{Layout, take_part};
+use super::options::Options;
+use super::{Column, find_column, physical_columns};
+use crate::error::{Notices, Result};
+
+/// Kafka's own limit.
+const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+#[derive(Debug)]
+pub(super) struct Kafka {
+    pub(super) topics: Vec<String>,
+    pub(super) start: StartAt,
+    pub(super) layout: Layout,
+    pub(super) client: KafkaClientSpec,
+}
+
+impl Kafka {
+    /// `upsert_key` is the primary key of an `upsert-kafka` table.
+    pub(super) fn new(
+        options: &mut Options,
+        columns: &[Column],
+        upsert_key: Option<&[usize]>,
+        notices: &mut Notices,
+    ) -> Result<Self> {
+        // What Trift does in any case.
+        options.choice("properties.isolation.level", &["read_committed"])?;
+        options.choice("properties.security.protocol", &["PLAINTEXT"])?;
+        options.choice("scan.bounded.mode", &["unbounded"])?;
+        options.choice("sink.partitioner", &["default"])?;
+        let kafka = Self {
+            topics: topics(options)?,
+            start: if upsert_key.is_some() { StartAt::Earliest } else { start(options)? },
+            layout: layout(options, columns, upsert_key, notices)?,
+            client: KafkaClientSpec {
+                servers: options.take("properties.bootstrap.servers").map(|servers| servers.text),
+            },
+        };
+        // These matter only to 'group-offsets', which has taken them.
+        options.ignore("properties.group.id", notices);
+        options.ignore("properties.auto.offset.reset", notices);
+        Ok(kafka)
+    }
+}
+
+fn topics(options: &mut Options) -> Result<Vec<String>> {
+    if let Some(pattern) = options.take("topic-pattern") {
+        return Err(pattern
+            .position
+            .error("`topic-pattern` is not supported: list the topics in `topic`, with `;` between"));
+    }
+    let list = options.require("topic")?;
+    let mut topics: Vec<_> = list.text.split(';').map(|topic| topic.trim().to_owned()).collect();
+    let is_legal = |topic: &String| {
+        (1..=MAX_TOPIC_NAME_BYTES).contains(&topic.len())
+            && !matches!(topic.as_str(), "." | "..")
+            && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
+    if !topics.iter().all(is_legal) {
+        let rule =
+            format!("a topic's name has 1 to {MAX_TOPIC_NAME_BYTES} letters, digits, dots, hyphens and underscores");
+        return Err(list.position.error(rule));
+    }
+    topics.sort();
+    topics.dedup();
+    Ok(topics)
+}
+
+fn start(options: &mut Options) -> Result<StartAt> {
+    let modes = ["earliest-offset", "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
+    Ok(match options.choice("scan.startup.mode", &modes)? {
+        Some("latest-offset") => StartAt::Latest,
+        Some("group-offsets") => {
+            options.choice("properties.auto.offset.reset", &["earliest"])?;
+            StartAt::GroupOffsets(options.require("properties.group.id")?.text)
+        }
+        Some("timestamp") => {
+            let key = "scan.startup.timestamp-millis";
+            StartAt::TimestampMs(options.number(key, 0..=i64::MAX)?.ok_or_else(|| options.missing(key))?)
+        }
+        Some("specific-offsets") => {
+            let list = options.require("scan.startup.specific-offsets")?;
+            let offsets = list.text.split(';').map(partition_and_offset).collect::<Option<_>>();
+            let form = "`scan.startup.specific-offsets` has the form 'partition:0,offset:42;partition:1,offset:300'";
+            StartAt::Offsets(offsets.ok_or_else(|| list.position.error(form))?)
+        }
+        _ => StartAt::Earliest,
+    })
+}
+
+fn partition_and_offset(pair: &str) -> Option<(i32, i64)> {
+    let (partition, offset) = pair.split_once(',')?;
+    let partition = partition.trim().strip_prefix("partition:")?.trim().parse().ok()?;
+    let offset = offset.trim().strip_prefix("offset:")?.trim().parse().ok()?;
+    (partition >= 0 && offset >= 0).then_some((partition, offset))
+}
+
+fn layout(
+    options: &mut Options,
+    columns: &[Column],
+    upsert_key: Option<&[usize]>,
+    notices: &mut Notices,
+) -> Result<Layout> {
+    let key_fields = match upsert_key {
+        Some(key) => key.to_vec(),
+        None => listed_key_fields(options, columns)?,
+    };
+    let mut value_fields = physical_columns(columns);
+    let except_key = options.choice("value.fields-include", &["ALL", "EXCEPT_KEY"])? == Some("EXCEPT_KEY");
+    value_fields.retain(|column| !(except_key && key_fields.contains(column)));
+    let mut key = take_part(options, "key.", columns, &key_fields, notices)?;
+    match (&mut key, key_fields.is_empty()) {
+        (Some(key), false) => strip_prefix(options, key, except_key)?,
+        (Some(_), true) => return Err(options.missing("key.fields")),
+        (None, false) => return Err(options.missing("key.format")),
+        (None, true) => {}
+    }
+    let value = match take_part(options, "value.", columns, &value_fields, notices)? {
+        None => take_part(options, "", columns, &value_fields, notices)?,
+        value => value,
+    };
+    let value = value.ok_or_else(|| options.missing(if upsert_key.is_some() { "value.format" } else { "format" }))?;
+    Ok(Layout { key, value, upsert: upsert_key.is_some() })
+}
+
+fn listed_key_fields(options: &mut Options, columns: &[Column]) -> Result<Vec<usize>> {
+    let Some(list) = options.take("key.fields") else { return Ok(Vec::new()) };
+    let mut fields = Vec::new();
+    for name in list.text.split(';') {
+        let column = find_column(columns, name.trim(), list.position)?;
+        if !columns[column].is_physical() || fields.contains(&column) {
+            return Err(list.position.error("`key.fields` lists physical columns, each once"));
+        }
+        fields.push(column);
+    }
+    Ok(fields)
+}
+
+fn strip_prefix(options: &mut Options, key: &mut RecordPart, except_key: bool) -> Result<()> {
+    let Some(prefix) = options.take("key.fields-prefix").filter(|prefix| !prefix.text.is_empty()) else {
+        return Ok(());
+    };
+    if !except_key {
+        return Err(prefix.position.error("`key.fields-prefix` needs 'value.fields-include' = 'EXCEPT_KEY'"));
+    }
+    for (_, name) in &mut key.fields {
+        let stripped = name.strip_prefix(&prefix.text).map(String::from);
+        *name = stripped.ok_or_else(|| prefix.position.error(format!("the key column `{name}` lacks this prefix")))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! A table as its DDL declares it, checked when it is created whether or not a statement uses it.
+
+mod connector;
+mod datagen;
+mod kafka;
+mod layout;
+mod options;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion_common::{DFSchema, TableReference};
+use datafusion_expr::Expr;
+use trift_connectors::RecordMetadata;
+
+use self::connector::Connector;
+use self::options::Options;
+pub(crate) use self::options::{is_tuning_option, matches_any, parse_duration};
+use crate::error::{Notices, Result, suggestion};
+use crate::limits::MAX_COLUMNS;
+use crate::plan::Position;
+use crate::query::bind_scalar;
+use crate::scalar::{TextLength, Value, cast};
+use crate::syntax::{ColumnDefinition, ColumnKind, CreateTable, Name, Syntax};
+use crate::types::SqlType;
+
+const METADATA: [(&str, RecordMetadata, SqlType); 4] = [
+    ("topic", RecordMetadata::Topic, SqlType::String),
+    ("partition", RecordMetadata::Partition, SqlType::Int),
+    ("offset", RecordMetadata::Offset, SqlType::BigInt),
+    ("timestamp", RecordMetadata::Timestamp, SqlType::TIMESTAMP_LTZ),
+];
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub(crate) name: String,
+    pub(crate) position: Position,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) watermark: Option<Watermark>,
+    pub(crate) primary_key: Vec<usize>,
+    connector: Connector,
+}
+
+#[derive(Debug)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) ty: SqlType,
+    pub(crate) origin: Origin,
+    /// Checked on writing only, as in Flink.
+    pub(crate) not_null: bool,
+    position: Position,
+}
+
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Physical {
+        length: Option<TextLength>,
+    },
+    Metadata {
+        key: RecordMetadata,
+        delivered: SqlType,
+        is_virtual: bool,
+    },
+    /// Of the columns that are not computed.
+    Computed(Box<Expr>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Watermark {
+    pub(crate) column: usize,
+    /// Of the table's columns.
+    pub(crate) expr: Expr,
+}
+
+impl Column {
+    pub(crate) fn is_physical(&self) -> bool {
+        matches!(self.origin, Origin::Physical { .. })
+    }
+
+    /// The type that the connector gives it, before any cast to the declared one.
+    pub(crate) fn delivered_type(&self) -> &SqlType {
+        match &self.origin {
+            Origin::Metadata { delivered, .. } => delivered,
+            _ => &self.ty,
+        }
+    }
+}
+
+impl Table {
+    pub(crate) fn new(definition: CreateTable, notices: &mut Notices) -> Result<Self> {
+        let CreateTable { name: Name { text: name, .. }, position, .. } = definition;
+        let mut columns = columns(&name, &definition.columns, position)?;
+        let watermark =
+            definition.watermark.map(|(time, expr)| watermark(&name, &columns, &time, &expr)).transpose()?;
+        let mut primary_key = Vec::new();
+        for part in &definition.primary_key {
+            let index = find_column(&columns, &part.text, part.position)?;
+            if !columns[index].is_physical() || primary_key.contains(&index) {
+                return Err(part.position.error("a PRIMARY KEY lists physical columns, each once"));
+            }
+            columns[index].not_null = true;
+            primary_key.push(index);
+        }
+        let mut options = Options::new(definition.options, position)?;
+        let connector = Connector::new(&mut options, &columns, &primary_key, notices)?;
+        options.finish(notices)?;
+        Ok(Self { name, position, columns, watermark, primary_key, connector })
+    }
+
+    pub(crate) fn physical_columns(&self) -> Vec<usize> {
+        physical_columns(&self.columns)
+    }
+
+    /// The names by which computed columns and the watermark refer to these columns.
+    pub(crate) fn scope(&self, columns: &[usize]) -> DFSchema {
+        scope(&self.name, columns.iter().map(|&column| &self.columns[column]))
+    }
+
+    /// These columns as the connector reads or writes them.
+    pub(crate) fn delivered_schema(&self, columns: &[usize]) -> SchemaRef {
+        let columns = columns.iter().map(|&column| &self.columns[column]);
+        let fields = columns.map(|column| Field::new(&column.name, column.delivered_type().arrow(), true));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+}
+
+fn physical_columns(columns: &[Column]) -> Vec<usize> {
+    (0..columns.len()).filter(|&column| columns[column].is_physical()).collect()
+}
+
+fn find_column(columns: &[Column], name: &str, position: Position) -> Result<usize> {
+    columns.iter().position(|column| column.name == name).ok_or_else(|| {
+        position
+            .error(format!("unknown column `{name}`{}", suggestion(name, columns.iter().map(|column| &column.name))))
+    })
+}
+
+fn scope<'a>(table: &str, columns: impl Iterator<Item = &'a Column>) -> DFSchema {
+    let fields: Vec<_> = columns.map(|column| column.ty.planning_field(&column.name)).collect();
+    DFSchema::try_from_qualified_schema(TableReference::bare(table), &Schema::new(fields))
+        .expect("the names are unique")
+}
+
+fn columns(table: &str, definitions: &[ColumnDefinition], position: Position) -> Result<Vec<Column>> {
+    if !(1..=MAX_COLUMNS).contains(&definitions.len()) {
+        return Err(position.error(format!("a table needs from 1 to {MAX_COLUMNS} columns")));
+    }
+    let (mut columns, mut names) = (Vec::new(), std::collections::HashSet::new());
+    for ColumnDefinition { name, kind } in definitions {
+        if !names.insert(&name.text) {
+            return Err(name.position.error(format!("the column `{}` is declared twice", name.text)));
+        }
+        let (ty, origin, not_null) = match kind {
+            ColumnKind::Physical { ty, length, not_null } => (ty, Origin::Physical { length: *length }, *not_null),
+            ColumnKind::Metadata { ty, key, is_virtual } => (ty, metadata(key, ty, *is_virtual)?, false),
+            ColumnKind::Computed(_) => continue,
+        };
+        columns.push(Column { name: name.text.clone(), ty: ty.clone(), origin, not_null, position: name.position });
+    }
+    let stored = scope(table, columns.iter());
+    for (index, ColumnDefinition { name, kind }) in definitions.iter().enumerate() {
+        if let ColumnKind::Computed(syntax) = kind {
+            let (expr, ty) = bind_scalar(syntax, &stored)?;
+            let origin = Origin::Computed(Box::new(expr));
+            columns.insert(
+                index,
+                Column { name: name.text.clone(), ty, origin, not_null: false, position: name.position },
+            );
+        }
+    }
+    Ok(columns)
+}
+
+fn metadata(key: &Name, declared: &SqlType, is_virtual: bool) -> Result<Origin> {
+    let Some((_, known, delivered)) = METADATA.into_iter().find(|(name, ..)| *name == key.text) else {
+        let hint = suggestion(&key.text, METADATA.map(|(name, ..)| name));
+        return Err(key.position.error(format!("the metadata `{}` is not supported{hint}", key.text)));
+    };
+    cast(Value::column(0, delivered.clone()), declared).map_err(|message| key.position.error(message))?;
+    Ok(Origin::Metadata { key: known, delivered, is_virtual })
+}
+
+fn watermark(table: &str, columns: &[Column], time: &Name, syntax: &Syntax) -> Result<Watermark> {
+    let column = find_column(columns, &time.text, time.position)?;
+    let (expr, ty) = bind_scalar(syntax, &scope(table, columns.iter()))?;
+    for (what, ty, position) in
+        [("an event time", &columns[column].ty, time.position), ("a watermark", &ty, syntax.position)]
+    {
+        if !matches!(ty, SqlType::Timestamp { precision: 0..=3, .. }) {
+            return Err(position.error(format!("{what} must be TIMESTAMP(3) or TIMESTAMP_LTZ(3), not {ty}")));
+        }
+    }
+    Ok(Watermark { column, expr })
+}
