@@ -40,6 +40,7 @@ pub struct LineReader {
     offset: u64,
     /// What has been read past `offset`.
     ahead: Vec<u8>,
+    at_first_line: bool,
 }
 
 impl LineReader {
@@ -49,7 +50,7 @@ impl LineReader {
         let mut ahead = Vec::new();
         if byte_offset > 0 {
             file.seek(SeekFrom::Start(byte_offset))?;
-            return Ok(Self { file, offset: byte_offset, ahead });
+            return Ok(Self { file, offset: byte_offset, ahead, at_first_line: false });
         }
         (&mut file).take(SIGNATURE_BYTES as u64).read_to_end(&mut ahead)?;
         if let Some(reason) = unreadable_kind(&ahead) {
@@ -57,7 +58,7 @@ impl LineReader {
         }
         let mark = if ahead.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         ahead.drain(..mark);
-        Ok(Self { file, offset: mark as u64, ahead })
+        Ok(Self { file, offset: mark as u64, ahead, at_first_line: true })
     }
 
     /// At least one line, and about `target_bytes` of them. `None` at the end of the file.
@@ -78,6 +79,14 @@ impl LineReader {
                 None => searched = self.ahead.len(),
             }
         };
+        // Such a file would silently be one record.
+        if mem::take(&mut self.at_first_line)
+            && !self.ahead.contains(&b'\n')
+            && self.ahead.trim_ascii_end().contains(&b'\r')
+        {
+            let reason = "its lines end with CR alone: save it with LF or CR LF";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, reason));
+        }
         let rest = self.ahead.split_off(end);
         let bytes = mem::replace(&mut self.ahead, rest);
         self.offset += end as u64;

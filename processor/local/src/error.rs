@@ -1,9 +1,11 @@
 //! Why a run stops.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use trift_sql::{Position, SqlError};
+
+use crate::sinks::escape;
 
 /// Each message is whole: it already holds its cause.
 #[derive(Debug, thiserror::Error)]
@@ -13,7 +15,7 @@ pub enum RunError {
     #[error("cannot read {} for table `{table}`: {cause}{}", path.display(), read_hint(path, cause))]
     Read { table: String, path: PathBuf, cause: io::Error },
     /// A record that cannot be decoded, lacks its event time or makes an expression fail.
-    #[error("{place}: {reason}")]
+    #[error("{}: {}", escape(place), escape(reason))]
     Record { place: String, reason: String },
     #[error("cannot write {target}: {cause}")]
     Write { target: String, cause: io::Error },
@@ -33,7 +35,7 @@ impl RunError {
     }
 }
 
-fn read_hint(path: &std::path::Path, cause: &io::Error) -> &'static str {
+fn read_hint(path: &Path, cause: &io::Error) -> &'static str {
     if cause.kind() == io::ErrorKind::NotFound && path.is_relative() {
         "; a relative 'path' starts at the working directory"
     } else {

@@ -39,6 +39,19 @@ fn a_file_that_is_not_utf8_lines_says_what_it_is() {
 }
 
 #[test]
+fn lines_that_end_with_cr_alone_are_refused_but_a_stray_cr_is_text() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let first_chunk = |text: &str, size| {
+        fs::write(&file, text).unwrap();
+        LineReader::open(file.path(), 0).unwrap().next_chunk(size)
+    };
+    for size in [1, 100] {
+        assert!(first_chunk("one\rtwo\r", size).err().unwrap().to_string().contains("CR alone"));
+        assert_eq!(first_chunk("one\rtwo\n", size).unwrap().unwrap().lines().next(), Some(&b"one\rtwo"[..]));
+    }
+}
+
+#[test]
 fn a_line_has_a_limit() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(65 << 20).unwrap();

@@ -15,6 +15,7 @@ pub(crate) use self::held::HeldRows;
 use self::part_file::PartFile;
 pub(crate) use self::render::Renderer;
 use self::table::Table;
+pub(crate) use self::table::escape;
 use crate::{OutputFormat, RunError};
 
 /// A result that waits for an earlier one goes to a temporary file beyond this.

@@ -25,7 +25,7 @@ pub(super) fn write_cell(column: usize, value: Option<&[u8]>, out: &mut Vec<u8>)
 }
 
 /// Data must not be able to move the cursor, recolour the terminal or reorder the line.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {

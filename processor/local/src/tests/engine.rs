@@ -86,7 +86,7 @@ fn appended_rows_keep_their_order_and_updates_are_folded() {
 #[test]
 fn the_first_bad_line_stops_the_run_after_the_rows_before_it() {
     let good = lines(0..50, |n| format!(r#"{{"n":"{n}"}}"#));
-    for (bad, reason) in [("{\"n\":", "not valid JSON"), (r#"{"n":"seven"}"#, "seven")] {
+    for (bad, reason) in [("{\"n\":", "not valid JSON"), (r#"{"n":"seven\u001b"}"#, "seven\\u{1b}")] {
         let folder = Folder::with(&[("in/a", &good), ("in/b", &format!("{good}\n{bad}\n{good}oops\n"))]);
         let script =
             format!("CREATE TABLE t (n STRING) WITH ({}); SELECT CAST(n AS INT) AS n FROM t", folder.json("in"));
