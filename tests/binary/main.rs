@@ -1,0 +1,15 @@
+//! Tests of the `trift` binary as its users meet it: real processes on loopback, a real Kafka client, and HTTP.
+//!
+//! They are one test program, because each further one would cost another link. No test asserts how long anything
+//! takes: they poll, with deadlines that suit a debug build on a loaded machine.
+
+mod bad_records;
+mod examples;
+mod jobs;
+mod recovery;
+mod run;
+mod start_up;
+mod support;
+mod upserts;
+mod views;
+mod windows;

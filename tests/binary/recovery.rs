@@ -1,0 +1,84 @@
+//! Exactly once across crashes, clean stops and lost disks.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::support::clicks::{self, Totals, assert_exactly_once, dev_with_job, send, totals, traffic, view_totals};
+use crate::support::process::Server;
+
+/// How long after a burst of input each kill comes, so that they strike different parts of a step.
+const KILL_DELAYS_MS: [u64; 5] = [0, 30, 100, 250, 600];
+
+#[track_caller]
+fn assert_nothing_taken_back(before: &Totals, after: &Totals) {
+    for (page, count) in before {
+        assert!(after.get(page) >= Some(count), "{page} fell from {count} to {:?}", after.get(page));
+    }
+}
+
+#[test]
+fn kills_of_the_whole_process_neither_lose_nor_repeat() {
+    let mut dev = dev_with_job();
+    let clicks = traffic(20_000, 200);
+    let mut writer = dev.kafka.writer("clicks");
+    for (burst, delay_ms) in clicks.chunks(clicks.len() / KILL_DELAYS_MS.len()).zip(KILL_DELAYS_MS) {
+        burst.iter().for_each(|click| click.queue_on(&mut writer));
+        sleep(Duration::from_millis(delay_ms));
+        let seen = view_totals(&dev, "");
+        dev.process.kill();
+        dev.start_again(&[]);
+        assert_nothing_taken_back(&seen, &view_totals(&dev, ""));
+    }
+    writer.finish();
+    assert_exactly_once(&dev, &clicks);
+}
+
+#[test]
+fn a_processor_that_loses_its_disk_gives_the_same_answers() {
+    let broker = Server::broker(&[]);
+    let mut processor = Server::processor(&broker);
+    clicks::deploy(&processor);
+    let clicks = traffic(12_000, 200);
+    for burst in clicks.chunks(4_000) {
+        let (settled, in_flight) = burst.split_at(burst.len() / 2);
+        send(&broker, settled);
+        let seen = view_totals(&processor, "fresh=true");
+        send(&broker, in_flight);
+        processor.process.kill();
+        std::fs::remove_dir_all(processor.data_dir().join("processor")).unwrap();
+        processor.start_again(&[]);
+        assert_nothing_taken_back(&seen, &view_totals(&processor, ""));
+    }
+    assert_exactly_once(&processor, &clicks);
+}
+
+#[test]
+fn a_processor_carries_on_after_its_broker_is_killed() {
+    let mut broker = Server::broker(&[]);
+    let processor = Server::processor(&broker);
+    clicks::deploy(&processor);
+    let clicks = traffic(9_000, 200);
+    for (burst, delay_ms) in clicks.chunks(3_000).zip(KILL_DELAYS_MS) {
+        send(&broker, burst);
+        sleep(Duration::from_millis(delay_ms));
+        broker.process.kill();
+        broker.start_again(&[]);
+    }
+    assert_exactly_once(&processor, &clicks);
+}
+
+#[test]
+fn a_job_resumes_after_a_clean_stop() {
+    let mut dev = dev_with_job();
+    let clicks = traffic(5_000, 50);
+    let (before, after) = clicks.split_at(2_000);
+    send(&dev, before);
+    dev.process.stop_with("TERM");
+
+    dev.start_again(&[]);
+    dev.http.await_job("site", "status", "running");
+    assert_eq!(view_totals(&dev, "fresh=true"), totals(before));
+    send(&dev, after);
+    assert_exactly_once(&dev, &clicks);
+    dev.process.stop_with("INT");
+}

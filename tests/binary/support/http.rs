@@ -1,0 +1,124 @@
+//! Plain HTTP against a node. It knows the routes only as text, so that it cannot share a mistake with the server.
+
+use std::io::{BufRead, BufReader};
+
+use serde_json::Value;
+use ureq::http::Response;
+use ureq::{Agent, Body};
+
+use super::{PATIENCE, eventually, eventually_equal};
+
+pub(crate) struct Http {
+    pub(crate) address: String,
+    agent: Agent,
+}
+
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) content_type: String,
+    pub(crate) body: String,
+}
+
+impl Reply {
+    fn read(mut response: Response<Body>) -> Result<Self, ureq::Error> {
+        let content_type = response.body().mime_type().unwrap_or_default().to_owned();
+        Ok(Self { status: response.status().as_u16(), content_type, body: response.body_mut().read_to_string()? })
+    }
+
+    pub(crate) fn ok(self) -> Result<Self, String> {
+        if self.status == 200 { Ok(self) } else { Err(format!("{self:?}")) }
+    }
+
+    #[track_caller]
+    pub(crate) fn expect(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.body);
+        if status >= 400 {
+            assert_eq!(self.content_type, "application/problem+json");
+        }
+        self
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
+    }
+}
+
+impl Http {
+    pub(crate) fn new(address: &str) -> Self {
+        // No pooled connections: they would outlive a killed server.
+        let config = Agent::config_builder().proxy(None).max_idle_connections(0).http_status_as_error(false);
+        Self { address: address.to_owned(), agent: config.timeout_global(Some(PATIENCE)).build().new_agent() }
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    pub(crate) fn try_get(&self, path: &str) -> Result<Reply, String> {
+        self.agent.get(self.url(path)).call().and_then(Reply::read).map_err(|error| error.to_string())
+    }
+
+    /// Asks again after a 503, as the API tells its clients to.
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Reply {
+        eventually(&format!("{path} is available"), || match self.try_get(path).unwrap() {
+            Reply { status: 503, body, .. } => Err(body),
+            reply => Ok(reply),
+        })
+    }
+
+    pub(crate) fn get_with_header(&self, path: &str, name: &str, value: &str) -> Reply {
+        self.agent.get(self.url(path)).header(name, value).call().and_then(Reply::read).unwrap()
+    }
+
+    pub(crate) fn put_job(&self, job: &str, sql: &str) -> Reply {
+        self.agent.put(self.url(&format!("/v1/jobs/{job}"))).send(sql).and_then(Reply::read).unwrap()
+    }
+
+    pub(crate) fn delete_job(&self, job: &str) -> Reply {
+        self.agent.delete(self.url(&format!("/v1/jobs/{job}"))).call().and_then(Reply::read).unwrap()
+    }
+
+    /// Deploys a new job, and waits until it runs.
+    #[track_caller]
+    pub(crate) fn deploy(&self, job: &str, sql: &str) {
+        self.put_job(job, sql).expect(201);
+        self.await_job(job, "status", "running");
+    }
+
+    #[track_caller]
+    pub(crate) fn await_job(&self, job: &str, field: &str, expected: impl Into<Value>) {
+        let expected = expected.into();
+        eventually_equal(&format!("the {field} of {job} is {expected}"), &expected, || {
+            self.get(&format!("/v1/jobs/{job}")).expect(200).json()[field].clone()
+        });
+    }
+
+    /// Every page of a view. `query` is a query string without its `?`.
+    #[track_caller]
+    pub(crate) fn rows(&self, job: &str, view: &str, query: &str) -> Vec<Value> {
+        let first = format!("/v1/jobs/{job}/views/{view}?{query}");
+        let (mut rows, mut path) = (Vec::new(), first.clone());
+        loop {
+            let page = self.get(&path).expect(200).json();
+            rows.extend(page["rows"].as_array().unwrap().iter().cloned());
+            let Some(cursor) = page["next"].as_str() else { return rows };
+            path = format!("{first}&cursor={}", percent_encoded(cursor));
+        }
+    }
+
+    /// The `data` of each server-sent event.
+    pub(crate) fn events(&self, path: &str) -> impl Iterator<Item = String> + use<> {
+        let body = self.agent.get(self.url(path)).call().unwrap().into_body();
+        assert_eq!(body.mime_type(), Some("text/event-stream"));
+        BufReader::new(body.into_reader())
+            .lines()
+            .filter_map(|line| line.unwrap().strip_prefix("data:").map(Into::into))
+    }
+}
+
+pub(crate) fn percent_encoded(text: &str) -> String {
+    let encode = |byte: u8| if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") };
+    text.bytes().map(encode).collect()
+}
