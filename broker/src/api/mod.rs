@@ -76,17 +76,6 @@ macro_rules! apis {
             })*
             Err(Malformed("no handler has its key"))
         }
-
-        /// Decodes and encodes again an API's request or response.
-        #[cfg(test)]
-        pub(crate) fn transcode(key: i16, is_request: bool, reader: &mut Reader, writer: &mut Writer) -> Result<(), Malformed> {
-            $(match is_request {
-                true if key == $module::API.key => $module::Request::decode(reader)?.encode(writer),
-                false if key == $module::API.key => $module::Response::decode(reader)?.encode(writer),
-                _ => {}
-            })*
-            Ok(())
-        }
     };
 }
 

@@ -1,1 +1,291 @@
+//! A machine in memory, for tests. Its disk can lose power, and then keeps only part of what was not synced.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::{Accepted, Access, Clock, Disk, Env, File, FolderLock, Listener, Network, NodeStore, Random};
+
+/// Unsynced data survives or not in pieces of this size, in any order. Small, so that it tears small frames too.
+const SECTOR_BYTES: usize = 64;
+
+const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9092);
+
+#[derive(Clone, Default)]
+struct Inode {
+    bytes: Vec<u8>,
+    synced: Vec<u8>,
+}
+
+struct State {
+    random: StdRng,
+    inodes: Vec<Inode>,
+    names: BTreeMap<PathBuf, usize>,
+    synced_names: BTreeMap<PathBuf, usize>,
+    folders: BTreeSet<PathBuf>,
+    store: BTreeMap<String, Vec<u8>>,
+    /// How many more changes succeed before the power goes.
+    changes_left: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct MemoryDisk(Arc<Mutex<State>>);
+
+fn not_found() -> io::Error {
+    io::ErrorKind::NotFound.into()
+}
+
+impl MemoryDisk {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            random: StdRng::seed_from_u64(seed),
+            inodes: Vec::new(),
+            names: BTreeMap::new(),
+            synced_names: BTreeMap::new(),
+            folders: BTreeSet::new(),
+            store: BTreeMap::new(),
+            changes_left: usize::MAX,
+        })))
+    }
+
+    pub(crate) fn lose_power_after(&self, changes: usize) {
+        self.0.lock().changes_left = changes;
+    }
+
+    /// Cuts the power, and returns the disk as the next boot finds it.
+    pub(crate) fn reboot(&self) -> Self {
+        let state = &mut *self.0.lock();
+        state.changes_left = 0;
+        let rebooted = Self::new(state.random.random());
+        let mut next = rebooted.0.lock();
+        for Inode { bytes, synced } in &state.inodes {
+            let mut kept = synced.clone();
+            kept.resize([synced.len(), bytes.len()][state.random.random_range(0..2)], 0);
+            let share = [0.0, 0.5, 0.9, 1.0][state.random.random_range(0..4)];
+            for (kept, written) in kept.chunks_mut(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)) {
+                let length = kept.len().min(written.len());
+                if state.random.random_bool(share) {
+                    kept[..length].copy_from_slice(&written[..length]);
+                }
+            }
+            next.inodes.push(Inode { bytes: kept.clone(), synced: kept });
+        }
+        next.names = if state.random.random() { state.names.clone() } else { state.synced_names.clone() };
+        next.synced_names = next.names.clone();
+        (next.folders, next.store) = (state.folders.clone(), state.store.clone());
+        drop(next);
+        rebooted
+    }
+
+    /// Ends only the process: a write that was not synced is still there, and can still be lost.
+    pub(crate) fn restore_power(&self) {
+        self.lose_power_after(usize::MAX);
+    }
+
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        self.0.lock().names.keys().cloned().collect()
+    }
+
+    /// Changes a file behind its owner's back.
+    pub(crate) fn tamper(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let state = &mut *self.0.lock();
+        let inode = &mut state.inodes[state.names[path]];
+        change(&mut inode.bytes);
+        inode.synced = inode.bytes.clone();
+    }
+
+    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.0.lock();
+        state.changes_left = state.changes_left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
+        Ok(state)
+    }
+}
+
+impl Disk for MemoryDisk {
+    fn offload(&self, job: Box<dyn FnOnce() + Send>) {
+        let delay = Duration::from_millis(self.0.lock().random.random_range(0..4));
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            job();
+        });
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.change()?.folders.insert(path.to_owned());
+        Ok(())
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        let state = &mut *self.change()?;
+        state.synced_names.retain(|name, _| name.parent() != Some(path));
+        let inside = state.names.iter().filter(|(name, _)| name.parent() == Some(path));
+        state.synced_names.extend(inside.map(|(name, inode)| (name.clone(), *inode)));
+        Ok(())
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        let state = self.0.lock();
+        let inside = state.names.keys().chain(&state.folders).filter(|name| name.parent() == Some(path));
+        let names: BTreeSet<_> = inside.filter_map(|name| Some(name.file_name()?.to_str()?.to_owned())).collect();
+        Ok(names.into_iter().collect())
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.change()?;
+        state.folders.retain(|name| !name.starts_with(path));
+        state.names.retain(|name, _| !name.starts_with(path));
+        state.synced_names.retain(|name, _| !name.starts_with(path));
+        Ok(())
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
+        if access == Access::Create {
+            let state = &mut *self.change()?;
+            state.names.insert(path.to_owned(), state.inodes.len());
+            state.inodes.push(Inode::default());
+        }
+        let inode = *self.0.lock().names.get(path).ok_or_else(not_found)?;
+        Ok(Box::new(MemoryFile { disk: self.clone(), inode }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.change()?;
+        let inode = state.names.remove(from).ok_or_else(not_found)?;
+        state.names.insert(to.to_owned(), inode);
+        Ok(())
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.change()?.names.remove(path).map(drop).ok_or_else(not_found)
+    }
+
+    fn lock(&self, _path: &Path) -> io::Result<FolderLock> {
+        Ok(Box::new(()))
+    }
+
+    fn open_node_store(&self, _path: &Path) -> io::Result<Arc<dyn NodeStore>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+impl NodeStore for MemoryDisk {
+    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.0.lock().store.get(key).cloned())
+    }
+
+    fn put(&self, key: &str, value: Option<&[u8]>) -> io::Result<()> {
+        let store = &mut self.change()?.store;
+        store.remove(key);
+        store.extend(value.map(|value| (key.to_owned(), value.to_vec())));
+        Ok(())
+    }
+
+    fn close(&self) {}
+}
+
+struct MemoryFile {
+    disk: MemoryDisk,
+    inode: usize,
+}
+
+impl File for MemoryFile {
+    fn size(&mut self) -> io::Result<u64> {
+        Ok(self.disk.0.lock().inodes[self.inode].bytes.len() as u64)
+    }
+
+    fn read_at(&mut self, position: u64, length: usize) -> io::Result<Vec<u8>> {
+        let state = self.disk.0.lock();
+        let bytes = state.inodes[self.inode].bytes.get(position as usize..position as usize + length);
+        bytes.map(<[u8]>::to_vec).ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+    }
+
+    fn write_at(&mut self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
+        let bytes = &mut self.disk.change()?.inodes[self.inode].bytes;
+        let (start, written) = (position as usize, parts.concat());
+        bytes.resize(bytes.len().max(start + written.len()), 0);
+        bytes[start..start + written.len()].copy_from_slice(&written);
+        Ok(())
+    }
+
+    fn truncate(&mut self, size: u64) -> io::Result<()> {
+        self.disk.change()?.inodes[self.inode].bytes.resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        let inode = &mut self.disk.change()?.inodes[self.inode];
+        inode.synced.clone_from(&inode.bytes);
+        Ok(())
+    }
+}
+
+/// The rest of the machine: one port, a wall clock that follows tokio's, and seeded ids.
+pub(crate) struct MemoryHost {
+    port: Mutex<Option<mpsc::UnboundedSender<DuplexStream>>>,
+    booted: Instant,
+    random: Mutex<StdRng>,
+}
+
+impl MemoryHost {
+    pub(crate) fn new(seed: u64) -> Arc<Self> {
+        Arc::new(Self {
+            port: Mutex::new(None),
+            booted: Instant::now(),
+            random: Mutex::new(StdRng::seed_from_u64(seed)),
+        })
+    }
+
+    pub(crate) fn env(self: &Arc<Self>, disk: &MemoryDisk) -> Env {
+        Env { disk: Arc::new(disk.clone()), network: self.clone(), clock: self.clone(), random: self.clone() }
+    }
+
+    pub(crate) fn connect(&self) -> DuplexStream {
+        let (client, server) = tokio::io::duplex(64 << 10);
+        self.port.lock().as_ref().and_then(|port| port.send(server).ok()).expect("a broker listens");
+        client
+    }
+}
+
+impl Clock for MemoryHost {
+    fn unix_ms(&self) -> i64 {
+        1_700_000_000_000 + self.booted.elapsed().as_millis() as i64
+    }
+}
+
+impl Random for MemoryHost {
+    fn next_u64(&self) -> u64 {
+        self.random.lock().random()
+    }
+}
+
+#[async_trait]
+impl Network for MemoryHost {
+    async fn listen(&self, _address: &str) -> io::Result<Box<dyn Listener>> {
+        let (port, listener) = mpsc::unbounded_channel();
+        *self.port.lock() = Some(port);
+        Ok(Box::new(listener))
+    }
+}
+
+#[async_trait]
+impl Listener for mpsc::UnboundedReceiver<DuplexStream> {
+    fn address(&self) -> io::Result<SocketAddr> {
+        Ok(ADDRESS)
+    }
+
+    async fn accept(&mut self) -> io::Result<Accepted> {
+        let (reader, writer) = tokio::io::split(self.recv().await.ok_or(io::ErrorKind::NotConnected)?);
+        Ok(Accepted { reader: Box::new(reader), writer: Box::new(writer), local: ADDRESS, peer: ADDRESS })
+    }
+}

@@ -52,6 +52,9 @@ impl Files {
                     }
                     next_start = segment.start();
                 }
+                if next_start.index != LogIndex(0) {
+                    return Err(damage(files.folder.display(), "its first segment is missing"));
+                }
                 last.scan(&*files.disk, &files.folder, NO_LIMIT)?;
                 // A killed process leaves unsynced writes in the page cache, and they are about to count as durable.
                 files.cut_after(&last)?;

@@ -5,6 +5,8 @@
 
 mod error_code;
 mod reader;
+#[cfg(test)]
+pub(crate) mod sample;
 mod writer;
 
 use bytes::Bytes;
@@ -51,6 +53,13 @@ macro_rules! message {
                     $crate::wire::Wire::encode(&self.$field, writer);
                 })*
                 writer.no_tagged_fields();
+            }
+        }
+
+        #[cfg(test)]
+        impl $crate::wire::sample::Sample for $name {
+            fn sample(random: &mut rand::rngs::StdRng) -> Self {
+                Self { $($field: $crate::wire::sample::Sample::sample(random),)* }
             }
         }
     )*};
