@@ -1,5 +1,7 @@
 //! CreateTopics. It answers once the topics can be written to, whatever the request's timeout.
 
+use trift_config::broker::limits::MAX_PARTITIONS;
+
 use super::describe_configs::source;
 use super::{Api, Call};
 use crate::node::Node;
@@ -40,7 +42,12 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let mut response = Response::default();
     for topic in request.topics {
         let name = topic.name.clone();
-        response.topics.push(match create(call.node, topic, request.validate_only).await {
+        // Even a topic that is only validated is answered with all its settings.
+        let created = match response.topics.len() {
+            ..MAX_PARTITIONS => create(call.node, topic, request.validate_only).await,
+            _ => Err(ErrorCode::INVALID_REQUEST.because(format!("a request names up to {MAX_PARTITIONS} topics"))),
+        };
+        response.topics.push(match created {
             Ok(created) => TopicResult { name, ..created },
             Err(Refusal { code, message }) => TopicResult { name, error: code, error_message: message, ..Default::default() },
         });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::select_all;
 use tokio::time::{Instant, timeout_at};
-use trift_config::broker::limits::MAX_FETCH_BYTES;
+use trift_config::broker::limits::{MAX_FETCH_BYTES, MAX_PARTITIONS};
 
 use super::{Api, Call, bounded_wait};
 use crate::batch::Batch;
@@ -92,6 +92,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             query: query.clone(),
         }));
     }
+    // Only repeats can make it longer, and each would hold a read buffer of its own.
+    sources.iter_mut().skip(MAX_PARTITIONS).for_each(|source| source.partition = Err(ErrorCode::INVALID_REQUEST));
     let max_bytes = MAX_FETCH_BYTES.min(request.max_bytes.max(0) as usize);
     let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes });
     let deadline = Instant::now() + bounded_wait(request.max_wait_ms);

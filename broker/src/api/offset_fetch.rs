@@ -1,5 +1,6 @@
 //! OffsetFetch. From version 8 a request names many groups.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Api, Call, distinct};
@@ -80,7 +81,10 @@ async fn read(node: &Node, group: String, wanted: Option<Vec<TopicQuery>>, requi
 }
 
 fn answer(queries: Vec<TopicQuery>, result: impl Fn(&str, i32) -> PartitionResult) -> Vec<TopicResult> {
-    let topics = queries.into_iter().map(|TopicQuery { name, partitions }| {
+    // Repeats are merged, as each could cost a whole offset's metadata in the response.
+    let mut merged = BTreeMap::<String, Vec<i32>>::new();
+    queries.into_iter().for_each(|query| merged.entry(query.name).or_default().extend(query.partitions));
+    let topics = merged.into_iter().map(|(name, partitions)| {
         let partitions = distinct(partitions, |index| *index).into_iter().map(|index| result(&name, index)).collect();
         TopicResult { name, partitions }
     });

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
+use trift_config::broker::limits::MAX_PARTITIONS;
 
 use super::Lab;
 use super::client::{batches_in, fetch_request, plain, produce_request};
@@ -142,6 +143,24 @@ async fn a_malformed_frame_closes_only_its_own_connection() {
     }
     assert_eq!(bystander.produce("t", 0, plain(&["x"])).await, Ok(0));
     assert_eq!((lab.metric("dropped_connections_total"), lab.metric("connections")), (6, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeating_a_name_does_not_multiply_the_answer() {
+    let (_lab, mut client) = Lab::start().await;
+    let topics = Some(vec![metadata::TopicQuery { name: Some("t".to_owned()), ..Default::default() }; 50]);
+    let request = metadata::Request { topics, ..Default::default() };
+    assert_eq!(client.call::<metadata::Response>(&metadata::API, &request).await.topics.len(), 1);
+
+    let topics = Some(vec![offset_fetch::TopicQuery { name: "t".to_owned(), partitions: vec![0, 1, 0] }; 50]);
+    let request = offset_fetch::Request { group: "group".to_owned(), topics, ..Default::default() };
+    let response: offset_fetch::Response = client.call_version(&offset_fetch::API, 1, &request).await;
+    assert_eq!(response.topics.iter().map(|topic| topic.partitions.len()).collect::<Vec<_>>(), [2]);
+
+    let mut request = fetch_request("t", 0, 0);
+    request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); MAX_PARTITIONS + 1];
+    let results = client.call_version::<fetch::Response>(&fetch::API, 4, &request).await.topics.remove(0).partitions;
+    assert_eq!([0, MAX_PARTITIONS].map(|at| results[at].error), [ErrorCode::NONE, ErrorCode::INVALID_REQUEST]);
 }
 
 #[tokio::test(start_paused = true)]
