@@ -18,7 +18,7 @@ pub(crate) const MAX_TYPE_DEPTH: usize = 32;
 /// Parts of one type. `ROW(x, x)` through a chain of views would double them at each step.
 pub(crate) const MAX_TYPE_PARTS: usize = 2_000;
 
-/// Columns of a table, and entries of a SELECT or GROUP BY list. Names are matched by linear search.
+/// Columns of a table, a query or a GROUP BY. Names are matched by linear search.
 pub(crate) const MAX_COLUMNS: usize = 1_000;
 
 /// Relational steps under one query with its views expanded, about four for each nested SELECT.
@@ -26,6 +26,9 @@ pub(crate) const MAX_PLAN_DEPTH: usize = 256;
 
 /// Columns and expression nodes that a whole script expands to, counting a view again at each use.
 pub(crate) const MAX_EXPANDED_SIZE: usize = 500_000;
+
+/// Nodes of the graph. Each shard visits them all at every step.
+pub(crate) const MAX_OPERATORS: usize = 4_096;
 
 /// Sinks and materialized views. Each runs on every shard.
 pub(crate) const MAX_OUTPUTS: usize = 256;

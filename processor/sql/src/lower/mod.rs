@@ -18,6 +18,7 @@ use trift_dataflow::{Graph, NodeId};
 use self::source::Sources;
 use self::stream::{Computed, Role, Stream, StreamColumn};
 use crate::error::Result;
+use crate::limits::MAX_OPERATORS;
 use crate::plan::{PlannedSink, PlannedSource, Position, Target};
 use crate::query::{Scan, Unnest};
 use crate::table::Table;
@@ -43,6 +44,7 @@ pub(crate) enum Destination {
 pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<PlannedSource>, Vec<PlannedSink>)> {
     let mut lowering = Lowering {
         graph: Graph::default(),
+        operators: 0,
         target,
         sources: Sources::read_by(&outputs),
         materialized: HashMap::new(),
@@ -57,6 +59,7 @@ pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<
 
 struct Lowering {
     graph: Graph,
+    operators: usize,
     target: Target,
     sources: Sources,
     materialized: HashMap<String, Stream>,
@@ -78,7 +81,11 @@ impl Lowering {
         format!("{stem} {}", self.next_ordinal(&stem))
     }
 
-    fn added(&self, node: Result<NodeId, trift_dataflow::Error>) -> Result<NodeId> {
+    fn added(&mut self, node: Result<NodeId, trift_dataflow::Error>) -> Result<NodeId> {
+        self.operators += 1;
+        if self.operators > MAX_OPERATORS {
+            return Err(self.position.error(format!("a script may come to {MAX_OPERATORS} operators at most")));
+        }
         node.map_err(|error| self.position.error(error.to_string()))
     }
 

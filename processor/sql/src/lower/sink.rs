@@ -33,12 +33,8 @@ impl Lowering {
             return self.added(view).map(drop);
         }
         let node = self.graph.sink(&self.statement, rows.node);
-        self.sinks.push(PlannedSink {
-            node: self.added(node)?,
-            table: String::new(),
-            position,
-            spec: SinkSpec::Results,
-        });
+        let node = self.added(node)?;
+        self.sinks.push(PlannedSink { node, table: String::new(), position, spec: SinkSpec::Results });
         Ok(())
     }
 
@@ -60,12 +56,14 @@ impl Lowering {
         let values = values.collect::<Result<_>>()?;
         let names = physical.iter().map(|&column| table.columns[column].name.clone()).collect();
         let mut rows = self.exactly(rows.node, values, Some(names))?;
-        for (index, column) in physical.iter().map(|&column| &table.columns[column]).enumerate() {
-            if column.not_null {
-                let failure =
-                    format!("`{}` of `{}` is NOT NULL, but the row has no value for it", column.name, table.name);
-                rows = self.filter(rows, require_not_null(Value::column(index, column.ty.clone()), failure))?;
-            }
+        let columns = physical.iter().map(|&column| &table.columns[column]).enumerate();
+        let required = columns.filter(|(_, column)| column.not_null).map(|(index, column)| {
+            let failure = format!("`{}` of `{}` is NOT NULL, but the row has no value for it", column.name, table.name);
+            (Value::column(index, column.ty.clone()), failure)
+        });
+        let required: Vec<_> = required.collect();
+        if !required.is_empty() {
+            rows = self.filter(rows, require_not_null(required))?;
         }
         let node = if table.is_upsert() {
             let key = table.primary_key.iter().filter_map(|part| physical.iter().position(|column| column == part));
@@ -73,12 +71,8 @@ impl Lowering {
         } else {
             self.graph.sink(&self.statement, rows.node)
         };
-        self.sinks.push(PlannedSink {
-            node: self.added(node)?,
-            table: table.name.clone(),
-            position: self.position,
-            spec,
-        });
+        let node = self.added(node)?;
+        self.sinks.push(PlannedSink { node, table: table.name.clone(), position: self.position, spec });
         Ok(())
     }
 }

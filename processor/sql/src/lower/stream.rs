@@ -146,7 +146,7 @@ impl Compiler<'_> {
         };
         let value = apply(&call.operation, arguments.into_iter().map(|argument| argument.value).collect())
             .and_then(|value| cast(value, &call.ty))
-            .and_then(|value| value.check_size().map(|()| value));
+            .and_then(|value| value.check_size(1).map(|()| value));
         Ok(Computed { value: value.map_err(|message| position.error(message))?, role })
     }
 

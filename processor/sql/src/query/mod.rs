@@ -29,7 +29,7 @@ pub(crate) use self::call::{AggregateCall, Call};
 pub(crate) use self::relation::Scan;
 pub(crate) use self::unnest::Unnest;
 use crate::error::{Result, suggestion};
-use crate::limits::{MAX_EXPANDED_SIZE, MAX_PLAN_DEPTH};
+use crate::limits::{MAX_COLUMNS, MAX_EXPANDED_SIZE, MAX_PLAN_DEPTH};
 use crate::plan::{Position, Target};
 use crate::syntax::{Expressions, Name, Query};
 use crate::table::Table;
@@ -91,6 +91,9 @@ impl Planner {
 
     /// Charges a plan to the script's allowance. Each view and subquery passes here, so growth is stopped early.
     fn check_size(&self, plan: &LogicalPlan, position: Position) -> Result<()> {
+        if plan.schema().fields().len() > MAX_COLUMNS {
+            return Err(position.error(format!("a query may have {MAX_COLUMNS} columns at most")));
+        }
         let (mut pending, mut size) = (vec![(plan, 1)], 0);
         while let Some((step, depth)) = pending.pop() {
             if depth > MAX_PLAN_DEPTH {

@@ -107,5 +107,6 @@ pub(super) fn is_in(operand: Value, list: Vec<Value>) -> Outcome<Value> {
         sorted.sort_unstable();
         return Ok(kernel::booleans(vec![operand], move |row| Ok(Some(sorted.binary_search(&row.int(0)).is_ok()))));
     }
+    operand.check_size(list.len())?;
     logic::or(list.into_iter().map(|item| compare(Comparison::Equal, operand.clone(), item)).collect::<Outcome<_>>()?)
 }

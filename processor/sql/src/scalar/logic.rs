@@ -78,6 +78,7 @@ pub(super) fn is(value: Value, truth: bool) -> Outcome<Value> {
 
 pub(super) fn case(operand: Option<Value>, mut arguments: Vec<Value>) -> Outcome<Value> {
     let otherwise = if arguments.len() % 2 == 1 { arguments.pop() } else { None };
+    operand.iter().try_for_each(|operand| operand.check_size(arguments.len() / 2))?;
     let (mut tests, mut results) = (Vec::new(), Vec::new());
     for branch in arguments.chunks(2) {
         let test = match &operand {
@@ -128,10 +129,13 @@ fn extreme(arguments: Vec<Value>, wins: Comparison) -> Outcome<Value> {
     }))
 }
 
-/// A condition that fails for a row where `value` is NULL, and is otherwise true.
-pub(crate) fn require_not_null(value: Value, failure: String) -> Value {
-    kernel::arrays(SqlType::Boolean, vec![value], move |columns| match columns[0].logical_null_count() {
-        0 => Ok(Arc::new(arrow::compute::is_not_null(&columns[0])?)),
-        _ => Err(DataFusionError::Execution(failure.clone())),
+/// A condition that fails, with a value's message, for a row where that value is NULL. It is otherwise true.
+pub(crate) fn require_not_null(required: Vec<(Value, String)>) -> Value {
+    let (values, failures): (_, Vec<_>) = required.into_iter().unzip();
+    kernel::arrays(SqlType::Boolean, values, move |columns| {
+        match columns.iter().position(|column| column.null_count() > 0) {
+            Some(missing) => Err(DataFusionError::Execution(failures[missing].clone())),
+            None => Ok(Arc::new(arrow::compute::is_not_null(&columns[0])?)),
+        }
     })
 }

@@ -82,11 +82,11 @@ impl Value {
         self.expr.evaluate(&batch)?.into_array(rows)
     }
 
-    /// Refuses an expression that would take too long, or too much stack, to evaluate.
-    pub(crate) fn check_size(&self) -> Outcome<()> {
+    /// Refuses an expression that would take too long, or too much stack, to evaluate `times` over.
+    pub(crate) fn check_size(&self, times: usize) -> Outcome<()> {
         let (mut pending, mut steps) = (vec![(&self.expr, 1)], 0);
         while let Some((expr, depth)) = pending.pop() {
-            steps += 1;
+            steps += times;
             if depth > MAX_COMPILED_DEPTH || steps > MAX_COMPILED_STEPS {
                 return Err(format!(
                     "with its views expanded, an expression may be {MAX_COMPILED_DEPTH} levels deep and have \

@@ -18,28 +18,8 @@ use crate::plan::{Position, SqlError};
 use crate::scalar::{Operation, Operator};
 
 /// Reserved words, so that wherever one stands in a query it begins the feature that it names.
-const UNSUPPORTED: [&str; 20] = [
-    "CUBE",
-    "EXCEPT",
-    "EXISTS",
-    "FETCH",
-    "FOR SYSTEM_TIME",
-    "GROUPING SETS",
-    "INTERSECT",
-    "LATERAL",
-    "LIMIT",
-    "MATCH_RECOGNIZE",
-    "MINUS",
-    "NATURAL",
-    "ORDER BY",
-    "OVER",
-    "PIVOT",
-    "QUALIFY",
-    "ROLLUP",
-    "TABLESAMPLE",
-    "UNION",
-    "WITH RECURSIVE",
-];
+const UNSUPPORTED: &str = "CUBE,EXCEPT,EXISTS,FETCH,FOR SYSTEM_TIME,GROUPING SETS,INTERSECT,LATERAL,LIMIT,\
+    MATCH_RECOGNIZE,MINUS,NATURAL,ORDER BY,OVER,PIVOT,QUALIFY,ROLLUP,TABLESAMPLE,UNION,WITH RECURSIVE";
 
 /// Where an expression stands, which decides what it may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,7 +136,14 @@ impl Cursor<'_, '_> {
 
     /// Looks ahead over the query, as sqlparser fails on some of these and keeps no position for others.
     fn refuse_unsupported_clauses(&self) -> Result<()> {
-        for ahead in (0..).take_while(|ahead| !matches!(self.peek(*ahead), Token::SemiColon | Token::EOF)) {
+        let mut open_brackets = 0;
+        for ahead in 0.. {
+            match self.peek(ahead) {
+                Token::LParen => open_brackets += 1,
+                Token::RParen if open_brackets > 0 => open_brackets -= 1,
+                Token::RParen | Token::SemiColon | Token::EOF => break,
+                _ => {}
+            }
             let word = self.word(ahead);
             if word.is_empty() || ahead > 0 && *self.peek(ahead - 1) == Token::Period {
                 continue;
@@ -166,7 +153,7 @@ impl Cursor<'_, '_> {
                     .strip_prefix(&word)
                     .is_some_and(|rest| rest.is_empty() || rest.strip_prefix(' ') == Some(&self.word(ahead + 1)))
             };
-            if let Some(phrase) = UNSUPPORTED.into_iter().find(found) {
+            if let Some(phrase) = UNSUPPORTED.split(',').find(found) {
                 return Err(self.position_at(ahead).unsupported(phrase));
             }
             if word == "JOIN" && !matches!(self.word(ahead + 1).as_str(), "UNNEST" | "LATERAL") {
@@ -197,15 +184,8 @@ impl Cursor<'_, '_> {
 }
 
 fn prepare(query: &mut ast::Query, expressions: &mut Expressions, position: Position) -> Result<()> {
-    let ast::Query { with, body, order_by: None, limit_clause: None, fetch: None, locks, for_clause: None, .. } = query
-    else {
-        return Err(position.unsupported("OFFSET or FOR at the end of a query"));
-    };
-    if !locks.is_empty() {
-        return Err(position.unsupported("locking rows"));
-    }
+    let ast::Query { with, body, limit_clause: None, .. } = query else { return Err(position.unsupported("OFFSET")) };
     for cte in with.iter_mut().flat_map(|with| &mut with.cte_tables) {
-        cte.materialized = None;
         prepare(&mut cte.query, expressions, Position::of(cte.alias.name.span.start))?;
     }
     match body.as_mut() {
@@ -221,19 +201,11 @@ fn prepare(query: &mut ast::Query, expressions: &mut Expressions, position: Posi
 
 fn prepare_select(select: &mut ast::Select, expressions: &mut Expressions) -> Result<()> {
     let position = Position::of(select.select_token.0.span.start);
-    let refused = [
-        (matches!(select.distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),
-        (select.top.is_some(), "TOP"),
-        (select.into.is_some(), "SELECT INTO"),
-        (select.prewhere.is_some(), "PREWHERE"),
-        (!select.named_window.is_empty(), "WINDOW"),
-        (!select.connect_by.is_empty(), "CONNECT BY"),
-        (!select.cluster_by.is_empty(), "CLUSTER BY"),
-        (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
-        (!select.sort_by.is_empty(), "SORT BY"),
-    ];
-    if let Some((_, clause)) = refused.iter().find(|(present, _)| *present) {
-        return Err(position.unsupported(clause));
+    if matches!(select.distinct, Some(ast::Distinct::On(_))) {
+        return Err(position.unsupported("DISTINCT ON"));
+    }
+    if let Some(window) = select.named_window.first() {
+        return Err(Position::of(window.0.span.start).unsupported("WINDOW"));
     }
     let GroupByExpr::Expressions(keys, _) = &select.group_by else { return Err(position.unsupported("GROUP BY ALL")) };
     if select.projection.len().max(keys.len()) > MAX_COLUMNS {

@@ -1,5 +1,6 @@
 //! A script's tokens, without layout and comments. Hints are judged here, as they are comments to the tokenizer.
 
+use datafusion_sql::sqlparser::keywords::Keyword;
 use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer, Whitespace};
 use trift_config::job::MAX_SCRIPT_BYTES;
 
@@ -11,6 +12,10 @@ use crate::table::is_tuning_option;
 
 const JOIN_STRATEGY_HINTS: [&str; 5] = ["BROADCAST", "MULTI_JOIN", "NEST_LOOP", "SHUFFLE_HASH", "SHUFFLE_MERGE"];
 
+/// The only words that sqlparser may take for keywords, so that it can read no other dialect's clauses.
+const CLAUSE_KEYWORDS: &str = "ALL AS BY CROSS DISTINCT FROM FULL GROUP HAVING INNER JOIN LEFT OFFSET ON ORDINALITY \
+                               OUTER RIGHT SELECT TABLE USING VALUES WHERE WINDOW WITH";
+
 /// The last token is an end marker, which gives an error at the end of the script its position.
 pub(super) fn tokenize(text: &str, notices: &mut Notices) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_SCRIPT_BYTES {
@@ -21,7 +26,13 @@ pub(super) fn tokenize(text: &str, notices: &mut Notices) -> Result<Vec<TokenWit
         .tokenize_with_location()
         .map_err(|error| Position::of(error.location).error(error.message))?;
     let (mut tokens, mut depth) = (Vec::new(), 0_usize);
-    for token in all {
+    for mut token in all {
+        if let Token::Word(word) = &mut token.token
+            && word.keyword != Keyword::NoKeyword
+            && !CLAUSE_KEYWORDS.split_whitespace().any(|keyword| keyword.eq_ignore_ascii_case(&word.value))
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
         let position = Position::of(token.span.start);
         match &token.token {
             Token::Whitespace(Whitespace::MultiLineComment(comment)) if comment.starts_with('+') => {
@@ -33,6 +44,7 @@ pub(super) fn tokenize(text: &str, notices: &mut Notices) -> Result<Vec<TokenWit
             Token::Word(word) if word.value.is_empty() || word.value.contains('\0') => {
                 return Err(position.error("a name cannot be empty or hold a NUL character"));
             }
+            Token::Char(stray) => return Err(position.error(format!("unexpected character {stray:?}"))),
             Token::LParen | Token::LBracket if depth == MAX_BRACKET_DEPTH => {
                 return Err(position.error(format!("brackets may nest {MAX_BRACKET_DEPTH} deep at most")));
             }

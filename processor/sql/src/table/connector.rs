@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use trift_connectors::{GeneratorSpec, SinkSpec, SourceSpec};
+use trift_connectors::{Generator, GeneratorSpec, SinkSpec, SourceSpec};
 
 use super::datagen::Datagen;
 use super::kafka::Kafka;
@@ -96,12 +96,16 @@ impl Table {
             Connector::Datagen(Datagen { rows: None, .. }) if target != Target::Cluster => {
                 Err(format!("`{name}` never ends, and `trift run` needs bounded input: set 'number-of-rows'"))
             }
-            Connector::Datagen(Datagen { fields, rows_per_second, rows }) => Ok(SourceSpec::Generated(GeneratorSpec {
-                schema: self.delivered_schema(columns),
-                fields: columns.iter().filter_map(|&column| fields[column].clone()).collect(),
-                rows_per_second: *rows_per_second,
-                rows: *rows,
-            })),
+            Connector::Datagen(Datagen { fields, rows_per_second, rows }) => {
+                let spec = GeneratorSpec {
+                    schema: self.delivered_schema(columns),
+                    fields: columns.iter().filter_map(|&column| fields[column].clone()).collect(),
+                    rows_per_second: *rows_per_second,
+                    rows: *rows,
+                };
+                // What the generator cannot make is better refused now than when the job starts.
+                Generator::new(&spec, 0).map(|_| SourceSpec::Generated(spec))
+            }
             Connector::Print { .. } | Connector::Blackhole => Err(format!("`{name}` can only be written, not read")),
         }
     }

@@ -1,0 +1,9 @@
+//! The planner's tests. Answers come from running the planned graph on one shard.
+
+mod connectors;
+mod expressions;
+mod harness;
+mod limits;
+mod queries;
+mod random;
+mod refusals;

@@ -1,0 +1,175 @@
+//! What is refused, and where. Each line is a script with `^` at the place, `=>`, and a part of the message.
+
+use trift_sql::Target::{self, Cluster, LocalBatch, LocalStreaming};
+
+use crate::harness::{FILE, TOPIC, assert_refused, try_plan};
+
+#[track_caller]
+fn check(target: Target, table: &str) {
+    let tables = format!(
+        "CREATE TABLE t (id BIGINT, page STRING, ts TIMESTAMP(3), at TIMESTAMP(3), xs ARRAY<INT>,
+           WATERMARK FOR ts AS ts) {FILE};\nCREATE TABLE o (n BIGINT) {FILE}; CREATE TABLE k (n BIGINT) {TOPIC};"
+    );
+    for line in table.lines() {
+        let (script, reason) = line.rsplit_once(" => ").unwrap();
+        assert_refused(&format!("{tables}\r\n{script}"), target, reason);
+    }
+}
+
+#[test]
+fn unknown_names_get_a_suggestion() {
+    check(
+        LocalStreaming,
+        "SELECT ^idd FROM t => unknown column `idd`; did you mean `id`?
+         SELECT 'é', ^Page FROM t => did you mean `page`?
+         SELECT t.^nope FROM t => unknown column `nope`
+         SELECT id FROM ^T => unknown table `T`; did you mean `t`?
+         SELECT ^LOWR(page) FROM t => the function LOWR is not supported; did you mean `LOWER`?
+         SELECT CAST(id AS ^STRNG) FROM t => did you mean `STRING`?
+         SELECT id AS n FROM t GROUP BY ^n => unknown column `n`
+         SELECT ^id FROM t, UNNEST(xs) AS u (id) => is in both
+         INSERT INTO o (^m) SELECT id FROM t => no physical column `m`
+         ^SELEKT 1 => did you mean `SELECT`?
+         SET ^'trift.shard' = '1' => did you mean `trift.shards`?",
+    );
+}
+
+#[test]
+fn syntax_errors_point_at_the_token() {
+    check(
+        LocalStreaming,
+        r#"SELECT id, ^FROM t => expected an expression, found `FROM`
+           SELECT id FROM t WHERE^ => found the end of the script
+           SELECT id FROM t ^GROUP id => expected `;`, found `GROUP`
+           SELECT ^'open => Unterminated
+           SELECT ^"id" FROM t => double quotes
+           SELECT id FROM t ^CREATE VIEW v AS SELECT 1 => expected `;` before CREATE
+           SELECT * FROM (SELECT id + ^) => expected an expression
+           SELECT ts - INTERVAL ^5 SECOND FROM t => goes in quotes
+           SELECT ^DATE '2023-02-29' => is not a valid DATE
+           CREATE TABLE u (a INT ^b INT) => expected `)`, found `b`"#,
+    );
+}
+
+#[test]
+fn types_are_checked() {
+    check(
+        LocalStreaming,
+        "SELECT page ^+ 1 FROM t => `+` does not apply to STRING and INT
+         SELECT id FROM t WHERE page ^= 1 => STRING cannot be compared with INT
+         SELECT id FROM t WHERE ^id => a condition must be BOOLEAN, not BIGINT
+         SELECT ^SUM(page) FROM t => SUM does not take STRING
+         SELECT ^LOWER(page, page) FROM t => expected 1 argument(s), found 2
+         SELECT ^CAST(id AS TIMESTAMP) FROM t => use TO_TIMESTAMP_LTZ
+         SELECT xs^[0] FROM t => first element is number 1
+         SELECT ^page, COUNT(*) FROM t => must appear in GROUP BY
+         SELECT id FROM t WHERE ^COUNT(*) > 1 => an aggregate belongs in SELECT or HAVING
+         SELECT SUM(^COUNT(*)) FROM t => outside any other
+         SELECT id FROM t GROUP BY ^1 => repeat its expression
+         ^SELECT NULL AS n => has no type
+         ^INSERT INTO o SELECT page FROM t => `page` is STRING, but `n` of `o` is BIGINT
+         ^INSERT INTO o SELECT id, id FROM t => gives 2 column(s), but `o` takes 1",
+    );
+}
+
+#[test]
+fn what_would_run_with_another_meaning_is_named() {
+    check(
+        LocalStreaming,
+        r"SELECT * FROM t ^JOIN o ON id = n => JOIN is not supported
+          SELECT * FROM t, ^o => a join is not supported
+          SELECT * FROM t LEFT JOIN ^UNNEST(xs) AS u (x) ON x > 1 => this join with UNNEST
+          SELECT * FROM t, ^UNNEST(xs) WITH ORDINALITY => WITH ORDINALITY
+          SELECT * FROM t ^FOR SYSTEM_TIME AS OF ts => FOR SYSTEM_TIME
+          SELECT SUM(id) ^OVER (ORDER BY ts) FROM t => OVER
+          SELECT id FROM t ^UNION ALL SELECT n FROM o => UNION
+          SELECT id FROM t ^ORDER BY id => ORDER BY
+          SELECT id FROM t ^LIMIT 1 => LIMIT
+          ^SELECT id FROM t OFFSET 1 => OFFSET
+          SELECT id FROM t GROUP BY ^ROLLUP (id) => ROLLUP
+          SELECT COUNT(^DISTINCT id) FROM t => COUNT(DISTINCT
+          SELECT id FROM t WHERE id ^IN (SELECT n FROM o) => IN with a subquery
+          SELECT ^(SELECT 1) => a subquery
+          SELECT * FROM t ^MATCH_RECOGNIZE (PATTERN (A+?)) => MATCH_RECOGNIZE
+          SELECT * FROM TABLE(^HOP(TABLE t, DESCRIPTOR(ts))) => HOP
+          SELECT * FROM ^SESSION(TABLE t, DESCRIPTOR(ts)) => SESSION
+          SELECT ^MAX(c) FROM (SELECT COUNT(*) AS c FROM t GROUP BY id) => MIN or MAX over an aggregate
+          SELECT COUNT(*), ^NOW() FROM t => reading the clock over an updating table
+          SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(^at), INTERVAL '1' DAY) => a window needs an event time
+          SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), ^INTERVAL '1' MONTH) => a constant INTERVAL
+          SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), ^INTERVAL '0' DAY) => must be positive
+          SELECT ^REGEXP(page, '(?=a)') FROM t => look-around
+          SELECT ^REGEXP(page, 'a*+') FROM t => possessive
+          SELECT ^DATE_FORMAT(ts, 'YYYY') FROM t => `YYYY` in a time pattern
+          SELECT * FROM t ^/*+ OPTIONS('path' = 'other') */ => `path` is not supported in an OPTIONS hint
+          SELECT ^/*+ STATE_TTL('t' = '1d') */ id FROM t => STATE_TTL
+          SET 'table.local-time-zone' = ^'Asia/Tokyo' => other than UTC
+          SET 'table.exec.state.ttl' = ^'1 h' => state never expires
+          ^DROP TABLE t => DROP",
+    );
+}
+
+#[test]
+fn tables_are_checked_when_they_are_created() {
+    check(
+        LocalStreaming,
+        "CREATE TABLE ^t (a INT) WITH ('connector' = 'print') => already exists
+         CREATE TABLE u (a INT, ^a INT) WITH ('connector' = 'print') => declared twice
+         CREATE TABLE u (a INT, b AS a, c AS ^b) WITH ('connector' = 'print') => unknown column `b`
+         CREATE TABLE u (a INT, WATERMARK FOR ^a AS a) WITH ('connector' = 'print') => must be TIMESTAMP(3)
+         CREATE TABLE u (a INT METADATA FROM ^'headers') WITH ('connector' = 'kafka') => `headers` is not supported
+         CREATE TABLE u (a INT) WITH ('connector' = ^'jdbc') => 'jdbc' is not supported
+         CREATE TABLE u (a INT) WITH ('connector' = ^'kafak') => did you mean `kafka`?
+         CREATE TABLE u (a INT) WITH ('connector' = 'kafka', ^'topc' = 'a') => did you mean `topic`?
+         CREATE TABLE u (a INT) WITH ('connector' = 'kafka', 'topic' = ^'a b') => a topic's name
+         CREATE TABLE u (a INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = ^'avro') => 'avro'
+         ^CREATE TABLE u (a INT) WITH ('connector' = 'kafka', 'topic' = 'a') => needs the option `format`
+         ^CREATE TABLE u (a INT) WITH ('connector' = 'upsert-kafka') => needs a PRIMARY KEY
+         ^CREATE TABLE u (a INT, b INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = 'raw') => exactly one
+         CREATE TABLE u (a INT) WITH ('connector' = 'filesystem', 'path' = ^'s3://b') => the file system `s3`
+         CREATE TABLE u (a INT) WITH ('connector' = 'datagen', ^'fields.b.max' = '1') => `fields.a.max`?
+         CREATE TABLE u (a INT) WITH ('connector' = 'datagen', 'fields.a.min' = '2', 'fields.a.max' = ^'1') => less than",
+    );
+}
+
+#[test]
+fn each_target_refuses_what_it_cannot_run() {
+    check(
+        Cluster,
+        "^SELECT id FROM t => a bare SELECT
+         ^INSERT INTO o SELECT id FROM t => cannot write the filesystem table
+         ^INSERT INTO k SELECT COUNT(*) FROM t => write to an upsert-kafka table",
+    );
+    check(
+        LocalBatch,
+        "SELECT n FROM ^k => has no broker
+         ^INSERT INTO k SELECT id FROM t => has no broker
+         CREATE TABLE g (a INT) WITH ('connector' = 'datagen'); SELECT a FROM ^g => set 'number-of-rows'
+         CREATE TABLE p (a INT) WITH ('connector' = 'print'); SELECT a FROM ^p => can only be written",
+    );
+    assert_refused("^-- nothing", Cluster, "no output");
+}
+
+#[test]
+fn an_aggregate_appends_to_a_file_in_batch_mode_only() {
+    let script = format!("CREATE TABLE t (n BIGINT) {FILE}; ^INSERT INTO t SELECT COUNT(*) FROM t");
+    assert_refused(&script, LocalStreaming, "only appends");
+    assert!(try_plan(&script.replace('^', ""), LocalBatch).is_ok());
+}
+
+#[test]
+fn a_secret_is_never_repeated() {
+    for option in [
+        "'properties.sasl.jaas.config' = 'password=hunter2'",
+        "'properties.ssl.key.password' 'hunter2'",
+        "'properties.ssl.key.password' = \"hunter2\"",
+        "'properties.ssl.key.password' = hunter2",
+        "'properties.ssl.key.password' = 'a' 'hunter2'",
+        "'properties.security.protocol' = 'user:hunter2'",
+    ] {
+        let script =
+            format!("CREATE TABLE t (a INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = 'json', {option})");
+        let message = try_plan(&script, Cluster).unwrap_err().message;
+        assert!(!message.contains("hunter2") && !message.contains("no output"), "{message}");
+    }
+}
