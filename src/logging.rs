@@ -5,11 +5,13 @@ use std::io::IsTerminal;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
-/// `level` is for Trift's own crates. Dependencies narrate every Raft step at `info`, so they log only their warnings
-/// unless `RUST_LOG` asks for more.
+/// `level` is for Trift's own crates. Dependencies log only their warnings, unless `RUST_LOG` asks for more.
 pub(crate) fn start(level: LevelFilter) {
     let overrides = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
-    let directives = format!("{},trift={level},{overrides}", level.min(LevelFilter::WARN));
+    let dependencies = level.min(LevelFilter::WARN);
+    // openraft warns of routine elections and stops, once for each partition. The broker reports what affects users.
+    let raft = if level >= LevelFilter::DEBUG { dependencies } else { LevelFilter::OFF };
+    let directives = format!("{dependencies},trift={level},openraft={raft},{overrides}");
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(directives))
         .with_writer(std::io::stderr)

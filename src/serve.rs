@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use trift_broker::Broker;
 use trift_config::address;
@@ -20,6 +21,8 @@ use crate::signals;
 const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) fn demo(args: DemoArgs) -> Result<()> {
+    // Signals are caught before the temporary folder exists, so that none can leave it behind.
+    let host = Host::new(args.exposure)?;
     let temporary;
     let data_dir = match &args.data_dir {
         Some(folder) => folder,
@@ -30,13 +33,12 @@ pub(crate) fn demo(args: DemoArgs) -> Result<()> {
             temporary.path()
         }
     };
-    Node {
+    host.serve(Node {
         broker: Some(args.broker.settings(data_dir)),
         processor: Some(args.processor.settings(data_dir)),
         jobs: vec![Script { path: "demo.sql".into(), sql: include_str!("../examples/demo.sql").to_owned() }],
         greeting: Some(demo_greeting),
-    }
-    .serve(args.exposure)
+    })
 }
 
 fn demo_greeting(http: SocketAddr) -> String {
@@ -57,18 +59,17 @@ Ctrl-C stops it.
 
 pub(crate) fn dev(args: DevArgs) -> Result<()> {
     let data_dir = &args.storage.data_dir;
-    Node {
+    Host::new(args.exposure)?.serve(Node {
         broker: Some(args.broker.settings(data_dir)),
         processor: Some(ProcessorSettings { replace: args.jobs.replace, ..args.processor.settings(data_dir) }),
         jobs: Script::read_jobs(&args.jobs.paths)?,
         greeting: None,
-    }
-    .serve(args.exposure)
+    })
 }
 
 pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
     let settings = BrokerSettings { http_addr: Some(args.http_addr), ..args.broker.settings(&args.storage.data_dir) };
-    Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None }.serve(args.exposure)
+    Host::new(args.exposure)?.serve(Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None })
 }
 
 pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
@@ -79,7 +80,35 @@ pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
         ..args.processor.settings(&args.storage.data_dir)
     };
     let jobs = Script::read_jobs(&args.jobs.paths)?;
-    Node { broker: None, processor: Some(settings), jobs, greeting: None }.serve(args.exposure)
+    Host::new(args.exposure)?.serve(Node { broker: None, processor: Some(settings), jobs, greeting: None })
+}
+
+/// The threads that a node runs on, and its rules for listening and stopping.
+struct Host {
+    runtime: Runtime,
+    stop: CancellationToken,
+    exposure: Exposure,
+}
+
+impl Host {
+    fn new(exposure: Exposure) -> Result<Self> {
+        let runtime = Runtime::new().map_err(|cause| anyhow!("cannot start threads: {cause}"))?;
+        let stop = signals::stop_request(&runtime).map_err(|cause| anyhow!("cannot listen for signals: {cause}"))?;
+        Ok(Self { runtime, stop, exposure })
+    }
+
+    fn serve(self, node: Node) -> Result<()> {
+        if let Some(broker) = &node.broker {
+            self.exposure.allow("--kafka-addr", &broker.kafka_addr)?;
+        }
+        let broker_http = node.broker.iter().flat_map(|broker| &broker.http_addr);
+        for address in broker_http.chain(node.processor.iter().map(|processor| &processor.http_addr)) {
+            self.exposure.allow("--http-addr", address)?;
+        }
+        let outcome = self.runtime.block_on(node.run(&self.stop));
+        self.runtime.shutdown_timeout(ABANDONED_WORK_WAIT);
+        outcome
+    }
 }
 
 /// What one process serves. A processor beside a broker uses that broker, over the Kafka protocol like any client.
@@ -92,28 +121,13 @@ struct Node {
 }
 
 impl Node {
-    fn serve(self, exposure: Exposure) -> Result<()> {
-        if let Some(broker) = &self.broker {
-            exposure.allow("--kafka-addr", &broker.kafka_addr)?;
-        }
-        let broker_http = self.broker.iter().flat_map(|broker| &broker.http_addr);
-        for address in broker_http.chain(self.processor.iter().map(|processor| &processor.http_addr)) {
-            exposure.allow("--http-addr", address)?;
-        }
-        let runtime = tokio::runtime::Runtime::new().map_err(|cause| anyhow!("cannot start threads: {cause}"))?;
-        let outcome = runtime.block_on(self.run());
-        runtime.shutdown_timeout(ABANDONED_WORK_WAIT);
-        outcome
-    }
-
-    async fn run(mut self) -> Result<()> {
-        let stop = signals::stop_request().map_err(|cause| anyhow!("cannot listen for signals: {cause}"))?;
-        let Some(settings) = self.broker.take() else { return self.run_processor(None, &stop).await };
+    async fn run(mut self, stop: &CancellationToken) -> Result<()> {
+        let Some(settings) = self.broker.take() else { return self.run_processor(None, stop).await };
         let Some(started) = stop.run_until_cancelled(Broker::start(settings)).await else { return Ok(()) };
         let broker = Arc::new(started?);
         tracing::info!("serving Kafka on {}", broker.kafka_addr());
         // The broker outlives the processor, which needs it to finish its last transactions.
-        let outcome = self.run_processor(Some(&broker), &stop).await;
+        let outcome = self.run_processor(Some(&broker), stop).await;
         // Only a scrape of the metrics can still share the broker, and dropping it stops it too.
         if let Some(broker) = Arc::into_inner(broker) {
             broker.shutdown().await;

@@ -2,11 +2,13 @@
 
 use std::io;
 
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 /// The first signal cancels the token. A second ends the process at once, which is as safe as any other crash.
-pub(crate) fn stop_request() -> io::Result<CancellationToken> {
+pub(crate) fn stop_request(runtime: &Runtime) -> io::Result<CancellationToken> {
+    let _context = runtime.enter();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();

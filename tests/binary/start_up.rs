@@ -37,6 +37,7 @@ fn settings_come_from_flags_variables_and_a_file() {
     }
     dev.stop_with("TERM");
     assert_eq!(dev.stdout(), "", "logs belong on standard error");
+    assert!(dev.stderr().lines().all(|line| line.contains(" INFO ")), "an uneventful run raises no alarm");
 }
 
 #[test]

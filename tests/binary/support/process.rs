@@ -20,7 +20,7 @@ pub(crate) fn trift(arguments: &[&str]) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TRIFT_")) {
         command.env_remove(name);
     }
-    command.args(arguments).env("RUST_BACKTRACE", "1").stdin(Stdio::null());
+    command.args(arguments).env_remove("RUST_LOG").env("RUST_BACKTRACE", "1").stdin(Stdio::null());
     command
 }
 
