@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 use sequencer::Sequencer;
 use state::PartitionState;
@@ -96,6 +97,7 @@ pub(crate) struct Partition {
     group: Group<Committed>,
     committed: Arc<Committed>,
     leader: Mutex<Option<Leader>>,
+    stopping: CancellationToken,
 }
 
 impl Partition {
@@ -103,7 +105,8 @@ impl Partition {
     pub(crate) async fn open(host: &Arc<Host>, name: String, segment_bytes: u64) -> io::Result<Arc<Self>> {
         let committed = Arc::new(Committed { state: Mutex::default(), status: watch::Sender::default() });
         let group = Group::open(host, &name, segment_bytes, Arc::clone(&committed)).await?;
-        let partition = Arc::new(Self { name, group, committed, leader: Mutex::new(None) });
+        let partition =
+            Arc::new(Self { name, group, committed, leader: Mutex::new(None), stopping: CancellationToken::new() });
         let term = partition.group.leadership().await?;
         let reign = Reign { term, number: 0 };
         tokio::spawn(Arc::clone(&partition).lead(reign, partition.begin(reign)));
@@ -133,6 +136,7 @@ impl Partition {
             };
             tokio::select! {
                 biased;
+                () = self.stopping.cancelled() => return,
                 () = feed => {}
                 () = self.group.deposed(reign.term) => {}
             }
@@ -144,6 +148,8 @@ impl Partition {
     }
 
     pub(crate) async fn stop(&self) {
+        // openraft logs an error for each call that reaches a stopped group.
+        self.stopping.cancel();
         if let Err(error) = self.group.stop().await {
             tracing::warn!("partition {} did not stop cleanly: {error}", self.name);
         }

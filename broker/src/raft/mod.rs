@@ -98,17 +98,13 @@ impl<R: Replica> Group<R> {
             ..Config::default()
         };
         let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let is_new = log.last_entry().is_none();
+        if log.last_entry().is_none() {
+            storage.found(BTreeSet::from([host.id])).await?;
+        }
         let raft = Raft::new(host.id, config, network::NoPeers, storage, machine.clone());
         let raft = raft.await.map_err(io::Error::other)?;
-        if is_new {
-            raft.initialize(BTreeSet::from([host.id])).await.map_err(io::Error::other)?;
-        } else if !raft
-            .with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>())
-            .await
-            .map_err(io::Error::other)?
-            .contains(&host.id)
-        {
+        let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
+        if !voters.await.map_err(io::Error::other)?.contains(&host.id) {
             return Err(damage(host.folder.join(name).display(), "it was written by another node"));
         }
         raft.trigger().elect(true).await.map_err(io::Error::other)?;

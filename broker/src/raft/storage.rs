@@ -96,6 +96,15 @@ impl Storage {
         Ok(Self { log, batch_appended: Arc::default(), host, key: key.into(), hard_state })
     }
 
+    /// Writes the first entry of a new group, as `Raft::initialize` would. That also calls an election at once, and
+    /// then warns of its own entry's late sync. This way a new group starts as a restarted one does.
+    pub(super) async fn found(&self, voters: BTreeSet<ReplicaId>) -> io::Result<()> {
+        let members = Members { voters: vec![voters], learners: Vec::new() };
+        let payload = Payload::Membership(stored::encode(&members).into());
+        self.log.append([Entry { index: LogIndex(0), term: Term(0), payload }], Box::new(drop));
+        self.log.drain().await
+    }
+
     async fn save(&self, change: impl FnOnce(&mut HardState)) -> io::Result<()> {
         // Raft needs its writes to reach the disk in the order it made them.
         self.log.drain().await?;
