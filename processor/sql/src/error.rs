@@ -1,8 +1,11 @@
-//! Building errors: positions, suggestions, and the trip through DataFusion and back.
+//! Building errors: positions, suggestions, allowances, and the trip through DataFusion and back.
+
+use std::cell::Cell;
 
 use datafusion_common::DataFusionError;
 use datafusion_sql::sqlparser::tokenizer::Location;
 
+use crate::limits::MAX_PATTERNS;
 use crate::plan::{Position, SqlError};
 
 pub(crate) type Result<T, E = SqlError> = std::result::Result<T, E>;
@@ -42,6 +45,32 @@ impl Position {
 impl From<SqlError> for DataFusionError {
     fn from(error: SqlError) -> Self {
         Self::External(Box::new(error))
+    }
+}
+
+/// Counts things of which a script may have only so many.
+#[derive(Debug)]
+pub(crate) struct Allowance {
+    what: &'static str,
+    most: usize,
+    used: Cell<usize>,
+}
+
+impl Allowance {
+    pub(crate) fn new(what: &'static str, most: usize) -> Self {
+        Self { what, most, used: Cell::new(0) }
+    }
+
+    pub(crate) fn patterns() -> Self {
+        Self::new("regular expressions", MAX_PATTERNS)
+    }
+
+    pub(crate) fn take_one(&self, position: Position) -> Result<()> {
+        self.used.set(self.used.get() + 1);
+        if self.used.get() > self.most {
+            return Err(position.error(format!("a script may have {} {} at most", self.most, self.what)));
+        }
+        Ok(())
     }
 }
 

@@ -18,13 +18,20 @@ pub(crate) const MAX_TYPE_DEPTH: usize = 32;
 /// Parts of one type. `ROW(x, x)` through a chain of views would double them at each step.
 pub(crate) const MAX_TYPE_PARTS: usize = 2_000;
 
-/// Columns of a table, a query or a GROUP BY. Names are matched by linear search.
+/// Columns of a table or a query, and keys or aggregates of a SELECT. Names are matched by linear search.
 pub(crate) const MAX_COLUMNS: usize = 1_000;
+
+/// SELECTs in a script, nested ones included. DataFusion copies the list of WITH queries for each.
+pub(crate) const MAX_SELECTS: usize = 1_000;
+
+/// Regular expressions in a script, counting a view again at each use. Each can take milliseconds and a megabyte.
+pub(crate) const MAX_PATTERNS: usize = 500;
 
 /// Relational steps under one query with its views expanded, about four for each nested SELECT.
 pub(crate) const MAX_PLAN_DEPTH: usize = 256;
 
-/// Columns and expression nodes that a whole script expands to, counting a view again at each use.
+/// Columns and expression nodes that a whole script expands to, counting a view again at each use. A wide
+/// step counts for more, since finding all its columns by name takes quadratic time.
 pub(crate) const MAX_EXPANDED_SIZE: usize = 500_000;
 
 /// Nodes of the graph. Each shard visits them all at every step.

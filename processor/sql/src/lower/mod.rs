@@ -17,7 +17,7 @@ use trift_dataflow::{Graph, NodeId};
 
 use self::source::Sources;
 use self::stream::{Computed, Role, Stream, StreamColumn};
-use crate::error::Result;
+use crate::error::{Allowance, Result};
 use crate::limits::MAX_OPERATORS;
 use crate::plan::{PlannedSink, PlannedSource, Position, Target};
 use crate::query::{Scan, Unnest};
@@ -44,7 +44,8 @@ pub(crate) enum Destination {
 pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<PlannedSource>, Vec<PlannedSink>)> {
     let mut lowering = Lowering {
         graph: Graph::default(),
-        operators: 0,
+        operators: Allowance::new("operators", MAX_OPERATORS),
+        patterns: Allowance::patterns(),
         target,
         sources: Sources::read_by(&outputs),
         materialized: HashMap::new(),
@@ -59,7 +60,8 @@ pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<
 
 struct Lowering {
     graph: Graph,
-    operators: usize,
+    operators: Allowance,
+    patterns: Allowance,
     target: Target,
     sources: Sources,
     materialized: HashMap<String, Stream>,
@@ -81,11 +83,8 @@ impl Lowering {
         format!("{stem} {}", self.next_ordinal(&stem))
     }
 
-    fn added(&mut self, node: Result<NodeId, trift_dataflow::Error>) -> Result<NodeId> {
-        self.operators += 1;
-        if self.operators > MAX_OPERATORS {
-            return Err(self.position.error(format!("a script may come to {MAX_OPERATORS} operators at most")));
-        }
+    fn added(&self, node: Result<NodeId, trift_dataflow::Error>) -> Result<NodeId> {
+        self.operators.take_one(self.position)?;
         node.map_err(|error| self.position.error(error.to_string()))
     }
 

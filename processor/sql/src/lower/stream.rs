@@ -5,7 +5,7 @@ use datafusion_expr::Expr;
 use trift_dataflow::NodeId;
 
 use super::Lowering;
-use crate::error::Result;
+use crate::error::{Allowance, Result};
 use crate::plan::{Position, Target};
 use crate::query::Call;
 use crate::scalar::{Operation, Value, Window, WindowBound, apply, cast};
@@ -107,8 +107,8 @@ impl Lowering {
         Ok(Stream { node: self.added(node)?, ..input })
     }
 
-    pub(super) fn compiler<'a>(&self, scope: &'a DFSchema, inputs: &'a [Computed], updating: bool) -> Compiler<'a> {
-        Compiler { scope, inputs, updating, target: self.target, statement: self.position }
+    pub(super) fn compiler<'a>(&'a self, scope: &'a DFSchema, inputs: &'a [Computed], updating: bool) -> Compiler<'a> {
+        Compiler { scope, inputs, updating, target: self.target, statement: self.position, patterns: &self.patterns }
     }
 }
 
@@ -120,6 +120,7 @@ pub(super) struct Compiler<'a> {
     updating: bool,
     target: Target,
     statement: Position,
+    patterns: &'a Allowance,
 }
 
 impl Compiler<'_> {
@@ -138,6 +139,9 @@ impl Compiler<'_> {
                 "reading the clock over an updating table is not supported, as a retraction would not match its row: \
                  read it before the aggregate, or in a computed column",
             ));
+        }
+        if call.operation.compiles_pattern() {
+            self.patterns.take_one(position)?;
         }
         let arguments = arguments.iter().map(|argument| self.compile(argument)).collect::<Result<Vec<_>>>()?;
         let role = match call.operation {

@@ -101,7 +101,8 @@ impl Planner {
                     position.error(format!("with its views expanded, a query may have {MAX_PLAN_DEPTH} steps at most"))
                 );
             }
-            size += 1 + step.schema().fields().len();
+            let columns = step.schema().fields().len();
+            size += 1 + columns + columns * columns / 100;
             let counted = step.apply_expressions(|expr| {
                 expr.apply(|_| {
                     size += 1;

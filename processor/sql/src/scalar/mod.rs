@@ -110,6 +110,10 @@ pub(crate) fn is_bare_function(name: &str) -> bool {
 }
 
 impl Operation {
+    pub(crate) fn compiles_pattern(&self) -> bool {
+        matches!(self, Self::Function(name) if name.starts_with("REGEXP")) || *self == Operator::SimilarTo.into()
+    }
+
     /// Whether the same row can give another result the next time.
     pub(crate) fn reads_clock(&self, argument_count: usize) -> bool {
         let Self::Function(name) = self else { return false };

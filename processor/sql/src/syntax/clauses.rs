@@ -4,6 +4,7 @@
 //! reference to it, in the form of a call that DataFusion in turn hands to our binder.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 
 use datafusion_sql::sqlparser::ast::{self, GroupByExpr, SelectItem, SetExpr, TableFactor, TableWithJoins};
 use datafusion_sql::sqlparser::dialect::{Dialect, GenericDialect};
@@ -217,9 +218,10 @@ fn prepare_select(select: &mut ast::Select, expressions: &mut Expressions) -> Re
             return Err(key.position.error("GROUP BY does not take a column's number: repeat its expression"));
         }
     }
+    let (mut aggregates, is_aggregate) = (0, |kind: &Kind| matches!(kind, Kind::Aggregate { .. }));
     for (condition, clause) in [(&select.selection, Clause::Where), (&select.having, Clause::Having)] {
         if let Some(condition) = condition {
-            expressions.place(condition, clause, position)?;
+            aggregates += expressions.place(condition, clause, position)?.count(is_aggregate);
         }
     }
     for (ordinal, item) in select.projection.iter_mut().enumerate() {
@@ -228,7 +230,9 @@ fn prepare_select(select: &mut ast::Select, expressions: &mut Expressions) -> Re
             SelectItem::ExprWithAlias { expr, alias } => (expr.clone(), Some(alias.value.as_str())),
             _ => continue,
         };
-        let own_name = match &expressions.place(&expr, Clause::Select, position)?.kind {
+        let syntax = expressions.place(&expr, Clause::Select, position)?;
+        aggregates += syntax.count(is_aggregate);
+        let own_name = match &syntax.kind {
             Kind::Column(path) => path.last().map_or("", |name| &name.text),
             Kind::Operation(Operation::Field(name)) => name,
             _ => "",
@@ -236,7 +240,23 @@ fn prepare_select(select: &mut ast::Select, expressions: &mut Expressions) -> Re
         let alias = ast::Ident::with_quote('`', format!("{}\0{ordinal}", alias.unwrap_or(own_name)));
         *item = SelectItem::ExprWithAlias { expr, alias };
     }
+    if aggregates > MAX_COLUMNS {
+        return Err(position.error(format!("a SELECT may have {MAX_COLUMNS} aggregates at most")));
+    }
+    check_wildcards(&select.projection)?;
     prepare_from(&mut select.from, expressions, position)
+}
+
+/// Refuses wildcards that cover a column twice, which DataFusion would find only after expanding them all.
+fn check_wildcards(items: &[SelectItem]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for item in items {
+        let (SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star)) = item else { continue };
+        if !seen.insert(item.to_string()) || seen.len() > 1 && seen.contains("*") {
+            return Err(Position::of(star.wildcard_token.0.span.start).unsupported("a second `*` for the same columns"));
+        }
+    }
+    Ok(())
 }
 
 /// Makes the whole FROM one nested join, so that our relation planner sees each UNNEST together with its left side.

@@ -146,6 +146,10 @@ impl Syntax {
         Ok(Self { kind, arguments, position, depth })
     }
 
+    fn count(&self, wanted: fn(&Kind) -> bool) -> usize {
+        usize::from(wanted(&self.kind)) + self.arguments.iter().map(|argument| argument.count(wanted)).sum::<usize>()
+    }
+
     fn apply(operation: impl Into<Operation>, arguments: Vec<Self>, position: Position) -> Result<Self> {
         Self::new(Kind::Operation(operation.into()), arguments, position)
     }

@@ -5,9 +5,10 @@ use datafusion_sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer
 use trift_config::job::MAX_SCRIPT_BYTES;
 
 use super::clauses::Flink;
-use crate::error::{Notices, Result};
-use crate::limits::MAX_BRACKET_DEPTH;
+use crate::error::{Allowance, Notices, Result};
+use crate::limits::{MAX_BRACKET_DEPTH, MAX_SELECTS};
 use crate::plan::Position;
+use crate::scalar::Operation;
 use crate::table::is_tuning_option;
 
 const JOIN_STRATEGY_HINTS: [&str; 5] = ["BROADCAST", "MULTI_JOIN", "NEST_LOOP", "SHUFFLE_HASH", "SHUFFLE_MERGE"];
@@ -58,9 +59,25 @@ pub(super) fn tokenize(text: &str, notices: &mut Notices) -> Result<Vec<TokenWit
             }
         }
     }
+    check_counts(&tokens)?;
     let end = tokens.last().map_or(Span::empty(), |last| Span::new(last.span.end, last.span.end));
     tokens.push(TokenWithSpan::new(Token::EOF, end));
     Ok(tokens)
+}
+
+/// Counts what is costly to plan, before any of it is.
+fn check_counts(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (selects, patterns) = (Allowance::new("SELECTs", MAX_SELECTS), Allowance::patterns());
+    for pair in tokens.windows(2) {
+        let Token::Word(word) = &pair[0].token else { continue };
+        let (name, position) = (word.value.to_ascii_uppercase(), Position::of(pair[0].span.start));
+        if matches!(word.keyword, Keyword::SELECT | Keyword::VALUES) {
+            selects.take_one(position)?;
+        } else if name == "SIMILAR" || pair[1].token == Token::LParen && Operation::Function(name).compiles_pattern() {
+            patterns.take_one(position)?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn canonical_text(tokens: &[TokenWithSpan]) -> String {

@@ -36,7 +36,7 @@ fn deep_expressions_are_refused() {
     for (open, close) in
         [("(", ")"), ("- ", ""), ("NOT ", ""), ("", "+1"), ("", "[1]"), ("", " IS NULL"), ("CASE ", "")]
     {
-        assert_too_large(&nested(open, close, 20_000));
+        assert_too_large(&nested(open, close, 5_000));
     }
     assert_too_large(&format!("SELECT (a){}", ".a".repeat(20_000)));
 }
@@ -53,7 +53,7 @@ fn deep_types_and_queries_are_refused() {
 fn what_doubles_at_each_level_is_refused() {
     assert_too_large(&views(40, "SELECT ROW(a, a) AS a FROM @"));
     assert_too_large(&nested("NULLIF(", ", 1)", 40));
-    assert_too_large(&views(2_000, "SELECT a + a AS a FROM @"));
+    assert_too_large(&views(900, "SELECT a + a AS a FROM @"));
 }
 
 #[test]
@@ -62,6 +62,15 @@ fn a_large_view_that_is_read_often_is_refused() {
     let readers: String = (0..200).map(|n| format!("CREATE VIEW r{n} AS SELECT a FROM w;")).collect();
     assert_too_large(&over_t(&(view + &readers)));
     assert_too_large(&"SELECT 1;".repeat(300));
+}
+
+#[test]
+fn what_is_slow_to_plan_is_counted() {
+    assert_too_large(&format!("WITH {} z AS (SELECT 1) SELECT 1", "w AS (SELECT 1),".repeat(1_000)));
+    assert_too_large(&over_t(&format!("SELECT COALESCE(0{}) FROM v0", ", SUM(a)".repeat(1_001))));
+    let patterns = |count| format!("SELECT TRUE{} AS b", " OR REGEXP('a', 'a')".repeat(count));
+    assert_too_large(&patterns(501));
+    assert_too_large(&format!("CREATE VIEW w AS {};{}", patterns(50), "SELECT b FROM w;".repeat(11)));
 }
 
 #[test]

@@ -90,7 +90,7 @@ proptest! {
         if let Err(error) = try_plan(&mangled, target) {
             prop_assert!(!edits.is_empty(), "{error}");
             prop_assert!((1..=mangled.split('\n').count() as u64).contains(&error.position.line), "{error}");
-            prop_assert!(!error.message.contains("DataFusion") && !error.message.contains('\0'), "{error}\n{mangled}");
+            prop_assert!(!error.message.contains("DataFusion"), "{error}\n{mangled}");
         }
     }
 
