@@ -35,5 +35,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         true => transactions.add(&transactional_id, producer, added).await,
         false => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),
     };
-    Response { throttle_ms: 0, topics: with_outcome(results, outcome.map_err(|code| code.for_client(call.version >= 2))) }
+    Response {
+        throttle_ms: 0,
+        topics: with_outcome(results, outcome.map_err(|code| code.for_client(call.version >= 2))),
+    }
 }

@@ -49,7 +49,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         };
         response.topics.push(match created {
             Ok(created) => TopicResult { name, ..created },
-            Err(Refusal { code, message }) => TopicResult { name, error: code, error_message: message, ..Default::default() },
+            Err(Refusal { code, message }) => {
+                TopicResult { name, error: code, error_message: message, ..Default::default() }
+            }
         });
     }
     response

@@ -28,7 +28,13 @@ message! {
     struct Resource { kind: i8, name: String, keys: Option<Vec<String>> }
 
     struct Response { throttle_ms: i32, results: Vec<ResourceResult> }
-    struct ResourceResult { error: ErrorCode, error_message: Option<String>, kind: i8, name: String, configs: Vec<Setting> }
+    struct ResourceResult {
+        error: ErrorCode,
+        error_message: Option<String>,
+        kind: i8,
+        name: String,
+        configs: Vec<Setting>,
+    }
     struct Setting {
         name: String,
         value: Option<String>,
@@ -51,7 +57,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             configs.retain(|setting| keys.is_empty() || keys.contains(&setting.name));
             ResourceResult { kind, name, configs, ..Default::default() }
         }
-        Err(Refusal { code, message }) => ResourceResult { error: code, error_message: message, kind, name, configs: Vec::new() },
+        Err(Refusal { code, message }) => {
+            ResourceResult { error: code, error_message: message, kind, name, configs: Vec::new() }
+        }
     });
     Response { throttle_ms: 0, results: results.collect() }
 }

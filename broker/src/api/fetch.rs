@@ -114,7 +114,8 @@ impl Fetch {
     /// Reads until there are `min_bytes`, parked between passes until some partition's bounds move.
     async fn poll(self: Arc<Self>, call: &Call<'_>, min_bytes: usize, deadline: Instant) -> Option<Pass> {
         // Subscribing comes before looking, so that no change falls between the two.
-        let mut changes: Vec<_> = self.sources.iter().flat_map(|source| &source.partition).map(|it| it.subscribe()).collect();
+        let mut changes: Vec<_> =
+            self.sources.iter().flat_map(|source| &source.partition).map(|it| it.subscribe()).collect();
         loop {
             changes.iter_mut().for_each(|change| change.mark_unchanged());
             let bounds: Vec<_> = self.sources.iter().map(Source::bounds).collect();
@@ -164,7 +165,9 @@ impl Fetch {
         let aborted = self.read_committed.then(|| {
             let aborted = if batches.is_empty() { Vec::new() } else { partition.aborted_within(start..reached) };
             let aborted = aborted.into_iter();
-            aborted.map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first_offset }).collect()
+            aborted
+                .map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first_offset })
+                .collect()
         });
         let records = Pieces(batches.into_iter().map(Batch::into_bytes).collect());
         pass.bytes += records.bytes();

@@ -20,7 +20,14 @@ message! {
         port: i32 [..=3],
         coordinators: Vec<Located> [4..],
     }
-    struct Located { key: String, node_id: i32, host: String, port: i32, error: ErrorCode, error_message: Option<String> }
+    struct Located {
+        key: String,
+        node_id: i32,
+        host: String,
+        port: i32,
+        error: ErrorCode,
+        error_message: Option<String>,
+    }
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
@@ -28,7 +35,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         let (host, port) = (call.client.broker.host.clone(), call.client.broker.port.into());
         Located { node_id: call.node.settings.node_id, host, port, ..Default::default() }
     } else {
-        let error_message = Some("only groups and transactions have coordinators: share groups are not supported".into());
+        let error_message =
+            Some("only groups and transactions have coordinators: share groups are not supported".into());
         Located { node_id: -1, port: -1, error: ErrorCode::INVALID_REQUEST, error_message, ..Default::default() }
     };
     let coordinators = request.keys.into_iter().map(|key| Located { key, ..located.clone() }).collect();

@@ -51,11 +51,17 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     response
 }
 
-async fn look_up(node: &Node, topic: &str, query: &PartitionQuery, read_committed: bool) -> Result<Option<Found>, ErrorCode> {
+async fn look_up(
+    node: &Node,
+    topic: &str,
+    query: &PartitionQuery,
+    read_committed: bool,
+) -> Result<Option<Found>, ErrorCode> {
     let partition = node.topics.partition(topic, query.index)?;
     let bounds = partition.bounds_as_leader(query.current_leader_epoch)?;
     let end = bounds.end(read_committed);
-    let boundary = |offset| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: partition.epoch_at(offset) }));
+    let boundary =
+        |offset| Ok(Some(Found { offset, timestamp: NO_TIMESTAMP, leader_epoch: partition.epoch_at(offset) }));
     let timestamp = match query.timestamp {
         LATEST => return boundary(end),
         EARLIEST | EARLIEST_LOCAL => return boundary(bounds.start),

@@ -93,7 +93,9 @@ fn describe(topic: &Topic, node_id: i32) -> TopicInfo {
         let info = PartitionInfo { index, replicas: vec![node_id], ..Default::default() };
         match partition.leader_epoch() {
             Some(leader_epoch) => PartitionInfo { leader: node_id, leader_epoch, in_sync: vec![node_id], ..info },
-            None => PartitionInfo { error: ErrorCode::LEADER_NOT_AVAILABLE, leader: -1, offline: vec![node_id], ..info },
+            None => {
+                PartitionInfo { error: ErrorCode::LEADER_NOT_AVAILABLE, leader: -1, offline: vec![node_id], ..info }
+            }
         }
     });
     TopicInfo { name: Some(topic.name.clone()), id: topic.id, partitions: partitions.collect(), ..Default::default() }

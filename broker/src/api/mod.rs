@@ -3,6 +3,31 @@
 //! Every range starts at 0, since old clients turn features off otherwise, and ends where Kafka 3.9's does, since
 //! some clients guess the broker's release from one API.
 
+pub(crate) mod add_offsets_to_txn;
+pub(crate) mod add_partitions_to_txn;
+pub(crate) mod api_versions;
+pub(crate) mod create_topics;
+pub(crate) mod delete_groups;
+pub(crate) mod delete_topics;
+pub(crate) mod describe_configs;
+pub(crate) mod describe_groups;
+pub(crate) mod end_txn;
+pub(crate) mod fetch;
+pub(crate) mod find_coordinator;
+pub(crate) mod heartbeat;
+pub(crate) mod init_producer_id;
+pub(crate) mod join_group;
+pub(crate) mod leave_group;
+pub(crate) mod list_groups;
+pub(crate) mod list_offsets;
+pub(crate) mod metadata;
+pub(crate) mod offset_commit;
+pub(crate) mod offset_fetch;
+pub(crate) mod offset_for_leader_epoch;
+pub(crate) mod produce;
+pub(crate) mod sync_group;
+pub(crate) mod txn_offset_commit;
+
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -62,10 +87,9 @@ message! {
     struct RequestHeader { api_key: i16, version: i16, correlation_id: i32, client_id: String }
 }
 
+/// Derives both the routing and what ApiVersions advertises from one list.
 macro_rules! apis {
     ($($module:ident),* $(,)?) => {
-        $(pub(crate) mod $module;)*
-
         pub(crate) const ALL: &[Api] = &[$($module::API),*];
 
         async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {

@@ -41,13 +41,15 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { group, generation, member_id, instance_id, topics, .. } = request;
     let mut sorted = Sorted::new(&group);
     for TopicOffsets { name, partitions } in topics {
-        let positions = partitions.into_iter().map(|PartitionOffset { index, offset, leader_epoch, metadata, .. }| {
-            (index, Position { offset, leader_epoch, metadata })
-        });
+        let positions =
+            partitions.into_iter().map(|PartitionOffset { index, offset, leader_epoch, metadata, .. }| {
+                (index, Position { offset, leader_epoch, metadata })
+            });
         sorted.add_topic(call.node, name, positions);
     }
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
-    let outcome = async { committed(call.node.groups.commit_offsets(&group, claim, None, sorted.accepted)?).await }.await;
+    let outcome =
+        async { committed(call.node.groups.commit_offsets(&group, claim, None, sorted.accepted)?).await }.await;
     Response { throttle_ms: 0, topics: with_outcome(sorted.results, outcome) }
 }
 

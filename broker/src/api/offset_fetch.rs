@@ -45,7 +45,8 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     if call.version < 8 {
-        let GroupResult { topics, error, .. } = read(call.node, request.group, request.topics, request.require_stable).await;
+        let GroupResult { topics, error, .. } =
+            read(call.node, request.group, request.topics, request.require_stable).await;
         return Response { topics, error, ..Default::default() };
     }
     let mut response = Response::default();
@@ -68,7 +69,9 @@ async fn read(node: &Node, group: String, wanted: Option<Vec<TopicQuery>>, requi
                 _ if require_stable && offsets.is_unstable(&key) => {
                     PartitionResult { error: ErrorCode::UNSTABLE_OFFSET_COMMIT, ..blank }
                 }
-                Some(it) => PartitionResult { offset: it.offset, leader_epoch: it.leader_epoch, metadata: it.metadata, ..blank },
+                Some(it) => {
+                    PartitionResult { offset: it.offset, leader_epoch: it.leader_epoch, metadata: it.metadata, ..blank }
+                }
                 None => blank,
             }
         })

@@ -51,7 +51,11 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
     let deadline = Instant::now() + bounded_wait(timeout_ms).max(MIN_WAIT);
     let mut pending = Vec::with_capacity(topics.len());
     for TopicData { name, partitions } in topics {
-        let topic = if (-1..=1).contains(&acks) { call.node.topics.named(&name) } else { Err(ErrorCode::INVALID_REQUIRED_ACKS) };
+        let topic = if (-1..=1).contains(&acks) {
+            call.node.topics.named(&name)
+        } else {
+            Err(ErrorCode::INVALID_REQUIRED_ACKS)
+        };
         let mut appends = Vec::with_capacity(partitions.len());
         for data in partitions {
             appends.push((data.index, append(call.node, &topic, data, transactional_id.as_deref()).await));
@@ -60,7 +64,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
     }
     // With `acks=0` nothing is answered, and a closed connection is the only way to tell of an error.
     if acks == 0
-        && let Some(refusal) = pending.iter().flat_map(|(_, appends)| appends).find_map(|(_, append)| append.as_ref().err())
+        && let Some(refusal) =
+            pending.iter().flat_map(|(_, appends)| appends).find_map(|(_, append)| append.as_ref().err())
     {
         let reason = refusal.message.as_deref().unwrap_or("see Kafka's error codes");
         return Reply::Close(format!("a produce with acks=0 failed with error {}: {reason}", refusal.code.0));

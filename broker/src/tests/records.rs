@@ -174,7 +174,8 @@ async fn requests_with_random_fields_are_all_answered() {
     macro_rules! ask {
         ($($module:ident),*) => {$(
             for version in $module::API.versions.flat_map(|version| [version; 4]) {
-                client.call_version::<$module::Response>(&$module::API, version, &$module::Request::sample(random)).await;
+                let request = $module::Request::sample(random);
+                client.call_version::<$module::Response>(&$module::API, version, &request).await;
             }
         )*};
     }
