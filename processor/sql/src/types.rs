@@ -32,7 +32,9 @@ pub(crate) enum SqlType {
     String,
     Bytes,
     Date,
-    Time,
+    Time {
+        precision: u8,
+    },
     Timestamp {
         precision: u8,
         local_zone: bool,
@@ -46,7 +48,7 @@ pub(crate) enum SqlType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum IntervalKind {
     Months,
-    /// Counted in milliseconds. Unlike a finer interval, it leaves a DATE a DATE.
+    /// Counted in milliseconds. Unlike a finer unit, TIMESTAMPADD of it leaves a DATE a DATE.
     Days,
     Millis,
 }
@@ -54,6 +56,11 @@ pub(crate) enum IntervalKind {
 impl SqlType {
     pub(crate) const TIMESTAMP: Self = Self::Timestamp { precision: 3, local_zone: false };
     pub(crate) const TIMESTAMP_LTZ: Self = Self::Timestamp { precision: 3, local_zone: true };
+
+    /// A TIME keeps milliseconds at most, as in Flink.
+    pub(crate) fn time(precision: u8) -> Self {
+        Self::Time { precision: precision.min(3) }
+    }
 
     pub(crate) fn is_integer(&self) -> bool {
         matches!(self, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt)
@@ -76,7 +83,7 @@ impl SqlType {
     }
 
     pub(crate) fn is_temporal(&self) -> bool {
-        matches!(self, Self::Date | Self::Time | Self::Timestamp { .. })
+        matches!(self, Self::Date | Self::Time { .. } | Self::Timestamp { .. })
     }
 
     pub(crate) fn is_nested(&self) -> bool {
@@ -139,6 +146,7 @@ impl SqlType {
             (Timestamp { precision: p1, local_zone: z1 }, Timestamp { precision: p2, local_zone: z2 }) => {
                 Timestamp { precision: *p1.max(p2), local_zone: z1 | z2 }
             }
+            (Time { precision: p1 }, Time { precision: p2 }) => Self::time(*p1.max(p2)),
             (Date, timestamp @ Timestamp { .. }) | (timestamp @ Timestamp { .. }, Date) => timestamp.clone(),
             (Interval(a), Interval(b)) if ![a, b].contains(&&IntervalKind::Months) => Interval(IntervalKind::Millis),
             (Array(a), Array(b)) => Array(Box::new(a.common(b)?)),
@@ -155,7 +163,7 @@ impl SqlType {
     pub(crate) fn assigns_to(&self, column: &Self) -> bool {
         use SqlType::*;
         match (self, column) {
-            (Null, _) | (Timestamp { .. }, Timestamp { .. } | Date | Time) => true,
+            (Null, _) | (Timestamp { .. }, Timestamp { .. } | Date | Time { .. }) | (Time { .. }, Time { .. }) => true,
             (a, b) if a.is_integer() && b.is_integer() => a.digits() <= b.digits(),
             (a, Decimal { .. } | Double) => a.is_numeric(),
             (a, Float) => a.is_numeric() && *a != Double,
@@ -176,7 +184,9 @@ impl SqlType {
     pub(crate) fn planning_field(&self, name: &str) -> Field {
         let field = Field::new(name, self.data_type(&Self::planning_field), true);
         match self {
-            Self::Timestamp { precision, .. } => field.with_metadata([(DETAIL, precision.to_string())]),
+            Self::Time { precision } | Self::Timestamp { precision, .. } => {
+                field.with_metadata([(DETAIL, precision.to_string())])
+            }
             Self::Interval(kind) => field.with_metadata([(DETAIL, format!("{kind:?}"))]),
             _ => field,
         }
@@ -184,6 +194,7 @@ impl SqlType {
 
     pub(crate) fn of_field(field: &Field) -> Self {
         let detail = field.metadata().get(DETAIL).map(String::as_str);
+        let precision = detail.and_then(|digits| digits.parse().ok()).unwrap_or(3);
         let inner = |field: &Field| Box::new(Self::of_field(field));
         match field.data_type() {
             DataType::Boolean => Self::Boolean,
@@ -202,11 +213,8 @@ impl SqlType {
             DataType::Utf8 => Self::String,
             DataType::Binary => Self::Bytes,
             DataType::Date32 => Self::Date,
-            DataType::Time32(_) => Self::Time,
-            DataType::Timestamp(_, zone) => {
-                let precision = detail.and_then(|digits| digits.parse().ok()).unwrap_or(3);
-                Self::Timestamp { precision, local_zone: zone.is_some() }
-            }
+            DataType::Time32(_) => Self::time(precision),
+            DataType::Timestamp(_, zone) => Self::Timestamp { precision, local_zone: zone.is_some() },
             DataType::List(element) => Self::Array(inner(element)),
             DataType::Map(entries, _) => match entries.data_type() {
                 DataType::Struct(entry) => Self::Map(inner(&entry[0]), inner(&entry[1])),
@@ -233,7 +241,7 @@ impl SqlType {
             Self::String => DataType::Utf8,
             Self::Bytes => DataType::Binary,
             Self::Date => DataType::Date32,
-            Self::Time => DataType::Time32(TimeUnit::Millisecond),
+            Self::Time { .. } => DataType::Time32(TimeUnit::Millisecond),
             Self::Timestamp { precision, local_zone } => {
                 let unit = match precision {
                     0..=3 => TimeUnit::Millisecond,
@@ -259,6 +267,7 @@ impl fmt::Display for SqlType {
             Self::Decimal { precision, scale } => write!(f, "DECIMAL({precision}, {scale})"),
             Self::Timestamp { precision, local_zone: false } => write!(f, "TIMESTAMP({precision})"),
             Self::Timestamp { precision, local_zone: true } => write!(f, "TIMESTAMP_LTZ({precision})"),
+            Self::Time { precision } => write!(f, "TIME({precision})"),
             Self::Interval(_) => f.write_str("INTERVAL"),
             Self::Array(element) => write!(f, "ARRAY<{element}>"),
             Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),

@@ -136,8 +136,8 @@ pub(super) fn to_ticks(time: NaiveDateTime, ty: &SqlType) -> Outcome<i64> {
         SqlType::Timestamp { precision: precision @ 0..=3, .. } => (time.timestamp_millis(), 3 - precision),
         SqlType::Timestamp { precision: precision @ 4..=6, .. } => (time.timestamp_micros(), 6 - precision),
         SqlType::Timestamp { precision, .. } => (time.timestamp_nanos_opt().ok_or(OUT_OF_RANGE)?, 9 - precision),
-        SqlType::Date => (time.timestamp_millis().div_euclid(DAY_MS), 0),
-        _ => (time.timestamp_millis().rem_euclid(DAY_MS), 0),
+        SqlType::Time { precision } => (time.timestamp_millis().rem_euclid(DAY_MS), 3 - precision),
+        _ => (time.timestamp_millis().div_euclid(DAY_MS), 0),
     };
     Ok(ticks.checked_sub(ticks.rem_euclid(10_i64.pow(unused_digits.into()))).ok_or(OUT_OF_RANGE)?)
 }

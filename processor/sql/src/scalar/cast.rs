@@ -56,7 +56,7 @@ fn convert(value: Value, to: &SqlType, lenient: bool) -> Outcome<Value> {
         (_, String) if !from.is_nested() && !matches!(from, Interval(_)) => {
             kernel::texts(operand, move |row, out| write_text(row, &from, out).map(|()| true))
         }
-        (Date, Time) | (Time, Date) => return Err(refusal(&from, to)),
+        (Date, Time { .. }) | (Time { .. }, Date) => return Err(refusal(&from, to)),
         _ if from.is_temporal() && to.is_temporal() => {
             kernel::datetimes(target, operand, |row| row.datetime(0).map(Some))
         }
@@ -119,10 +119,13 @@ fn from_text(operand: Vec<Value>, to: SqlType, lenient: bool) -> Value {
             let parse = parsing(to, lenient, move |text| decimal::parse(trim(text), scale));
             kernel::decimals((precision, scale), operand, move |row| Ok(parse(row)?.flatten()))
         }
-        SqlType::Time => {
+        SqlType::Time { .. } => {
             kernel::datetimes(target, operand, parsing(to, lenient, |text| time_text::parse_time(trim(text))))
         }
-        SqlType::Date | SqlType::Timestamp { .. } => {
+        SqlType::Date => {
+            kernel::datetimes(target, operand, parsing(to, lenient, |text| time_text::parse_date(trim(text))))
+        }
+        SqlType::Timestamp { .. } => {
             kernel::datetimes(target, operand, parsing(to, lenient, |text| time_text::parse_timestamp(trim(text))))
         }
         _ => {

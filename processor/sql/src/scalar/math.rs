@@ -51,6 +51,8 @@ fn same_type(arguments: Vec<Value>, float: fn(f64) -> f64, exact: fn(i128, i128)
     Ok(match arguments[0].ty.clone() {
         SqlType::Decimal { precision, scale } => {
             let one = 10_i128.pow(scale.into());
+            // SIGN needs a digit before the point.
+            let precision = precision.max(scale + 1).min(MAX_DECIMAL_PRECISION);
             kernel::decimals((precision, scale), arguments, move |row| Ok(Some(exact(row.unscaled(0), one))))
         }
         ty if ty.is_float() => kernel::floats(ty, arguments, move |row| Ok(Some(float(row.float(0))))),

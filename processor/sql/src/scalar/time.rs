@@ -7,7 +7,7 @@ use super::arithmetic::multiply_interval;
 use super::calendar::{self, DAY_MS, OUT_OF_RANGE, Unit};
 use super::signature::Parameter::{Integer, Number, Temporal, Text};
 use super::signature::{check, convert, exactly, literal_text};
-use super::time_text::{Pattern, parse_timestamp};
+use super::time_text::{Pattern, parse_date, parse_timestamp};
 use super::{Function, Outcome, Value, cast, kernel};
 use crate::types::{IntervalKind, SqlType};
 
@@ -40,7 +40,7 @@ pub(super) const CLOCKS: &[Function] = &[
     ("CURRENT_TIMESTAMP CURRENT_ROW_TIMESTAMP NOW PROCTIME", |arguments| clock(arguments, &SqlType::TIMESTAMP_LTZ)),
     ("LOCALTIMESTAMP", |arguments| clock(arguments, &SqlType::TIMESTAMP)),
     ("CURRENT_DATE", |arguments| clock(arguments, &SqlType::Date)),
-    ("CURRENT_TIME LOCALTIME", |arguments| clock(arguments, &SqlType::Time)),
+    ("CURRENT_TIME LOCALTIME", |arguments| clock(arguments, &SqlType::time(0))),
 ];
 
 fn clock(arguments: Vec<Value>, ty: &SqlType) -> Outcome<Value> {
@@ -49,7 +49,7 @@ fn clock(arguments: Vec<Value>, ty: &SqlType) -> Outcome<Value> {
 
 pub(super) fn extract(unit: Unit, arguments: Vec<Value>) -> Outcome<Value> {
     let [time] = exactly(arguments, [Temporal])?;
-    if time.ty == SqlType::Time && !matches!(unit.length(), Some((_, IntervalKind::Millis))) {
+    if matches!(time.ty, SqlType::Time { .. }) && !matches!(unit.length(), Some((_, IntervalKind::Millis))) {
         return Err("a TIME has no date to take this from".into());
     }
     Ok(kernel::integers(SqlType::BigInt, vec![time], move |row| Ok(Some(unit.extract(row.datetime(0)?)))))
@@ -71,16 +71,10 @@ pub(super) fn round(time: Value, unit: Unit, up: bool) -> Outcome<Value> {
 /// Adds an interval.
 pub(super) fn shift(time: Value, interval: Value) -> Outcome<Value> {
     let SqlType::Interval(kind) = interval.ty else { unreachable!("the caller has matched an interval") };
-    let ty = match (&time.ty, kind) {
-        (SqlType::Time, IntervalKind::Months) => return Err("months cannot be added to a TIME".into()),
-        (SqlType::Date, IntervalKind::Millis) => SqlType::TIMESTAMP,
-        (SqlType::Timestamp { precision, local_zone }, IntervalKind::Millis)
-            if interval.constant_integer().is_some_and(|ms| ms % 1_000 != 0) =>
-        {
-            SqlType::Timestamp { precision: *precision.max(&3), local_zone: *local_zone }
-        }
-        (ty, _) => ty.clone(),
-    };
+    let ty = time.ty.clone();
+    if matches!(ty, SqlType::Time { .. }) && kind == IntervalKind::Months {
+        return Err("months cannot be added to a TIME".into());
+    }
     if time.ty.is_timestamp() && kind != IntervalKind::Months {
         // A watermark takes this path for every record, so it skips the calendar.
         let ticks_per_ms = calendar::ticks_per_ms(&ty.arrow());
@@ -89,13 +83,18 @@ pub(super) fn shift(time: Value, interval: Value) -> Outcome<Value> {
             Ok(Some(shifted.ok_or(OUT_OF_RANGE)?))
         }));
     }
+    // A DATE takes only an interval's whole days.
+    let step = if ty == SqlType::Date && kind == IntervalKind::Millis { DAY_MS } else { 1 };
     Ok(kernel::datetimes(ty, vec![time, interval], move |row| {
-        Ok(Some(calendar::add(row.datetime(0)?, row.int(1), kind).ok_or(OUT_OF_RANGE)?))
+        Ok(Some(calendar::add(row.datetime(0)?, row.int(1) / step * step, kind).ok_or(OUT_OF_RANGE)?))
     }))
 }
 
 pub(super) fn timestamp_add(unit: Unit, arguments: Vec<Value>) -> Outcome<Value> {
     let ([count, time], (length, kind)) = (exactly(arguments, [Integer, Temporal])?, length_of(unit)?);
+    let needs_time_of_day = time.ty == SqlType::Date && kind == IntervalKind::Millis;
+    let time =
+        if needs_time_of_day { cast(time, &SqlType::Timestamp { precision: 6, local_zone: false })? } else { time };
     shift(time, multiply_interval(kind, count, Value::literal(length.into(), SqlType::BigInt)))
 }
 
@@ -136,10 +135,14 @@ fn date_format(mut arguments: Vec<Value>) -> Outcome<Value> {
 fn parse(arguments: Vec<Value>, ty: SqlType) -> Outcome<Value> {
     let mut arguments = check(arguments, &[Text, Text], 1)?;
     let pattern = take_pattern(&mut arguments)?;
-    let falls_back = pattern.is_none() || ty.is_timestamp();
+    let fallback: fn(&str) -> Option<NaiveDateTime> = match (&ty, &pattern) {
+        (SqlType::Date, Some(_)) => |_| None,
+        (SqlType::Date, None) => parse_date,
+        _ => parse_timestamp,
+    };
     Ok(kernel::datetimes(ty, arguments, move |row| {
         let parsed = pattern.as_ref().and_then(|pattern| pattern.parse(row.text(0)));
-        Ok(parsed.or_else(|| parse_timestamp(row.text(0).trim()).filter(|_| falls_back)))
+        Ok(parsed.or_else(|| fallback(row.text(0).trim())))
     }))
 }
 
@@ -171,7 +174,8 @@ fn unix_timestamp(arguments: Vec<Value>) -> Outcome<Value> {
     let mut arguments = check(arguments, &[Text, Text], 1)?;
     let pattern = take_pattern(&mut arguments)?;
     Ok(kernel::integers(SqlType::BigInt, arguments, move |row| {
-        let time = pattern.as_ref().map_or_else(|| parse_timestamp(row.text(0)), |pattern| pattern.parse(row.text(0)));
+        let with_time_of_day = || parse_timestamp(row.text(0)).filter(|_| row.text(0).contains(':'));
+        let time = pattern.as_ref().map_or_else(with_time_of_day, |pattern| pattern.parse(row.text(0)));
         // Flink's answer for text that it cannot read.
         Ok(Some(time.map_or(i64::MIN, |time| time.and_utc().timestamp())))
     }))

@@ -33,6 +33,15 @@ pub(super) fn parse_timestamp(text: &str) -> Option<NaiveDateTime> {
     Some(date.and_time(parse_time(time.strip_suffix('Z').unwrap_or(time))?.time()))
 }
 
+/// Also takes a year alone, or a year and a month.
+pub(super) fn parse_date(text: &str) -> Option<NaiveDateTime> {
+    match text.matches('-').count() {
+        0 => parse_timestamp(&format!("{text}-1-1")),
+        1 => parse_timestamp(&format!("{text}-1")),
+        _ => parse_timestamp(text),
+    }
+}
+
 pub(super) fn parse_time(text: &str) -> Option<NaiveDateTime> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
     let mut parts = whole.split(':');
@@ -47,16 +56,21 @@ fn digits(text: &str, most: usize) -> Option<u32> {
     (text.len() <= most && text.bytes().all(|digit| digit.is_ascii_digit())).then(|| text.parse().ok())?
 }
 
-/// A timestamp shows exactly as many fraction digits as its type has.
+/// A timestamp shows exactly as many fraction digits as its type has. A TIME drops trailing zeros, all but one.
 pub(super) fn write(time: NaiveDateTime, ty: &SqlType, out: &mut String) {
-    let _ = match ty {
-        SqlType::Date => write!(out, "{}", time.date()),
-        SqlType::Time => write!(out, "{}", time.time()),
-        _ => write!(out, "{} {:02}:{:02}:{:02}", time.date(), time.hour(), time.minute(), time.second()),
+    let (SqlType::Time { precision } | SqlType::Timestamp { precision, .. }) = *ty else {
+        _ = write!(out, "{}", time.date());
+        return;
     };
-    if let SqlType::Timestamp { precision: precision @ 1.., .. } = ty {
-        let _ =
-            write!(out, ".{:01$}", time.nanosecond() / 10_u32.pow(9 - u32::from(*precision)), usize::from(*precision));
+    if ty.is_timestamp() {
+        _ = write!(out, "{} ", time.date());
+    }
+    _ = write!(out, "{:02}:{:02}:{:02}", time.hour(), time.minute(), time.second());
+    if precision > 0 {
+        _ = write!(out, ".{:01$}", time.nanosecond() / 10_u32.pow(9 - u32::from(precision)), usize::from(precision));
+        while !ty.is_timestamp() && out.ends_with('0') && !out.ends_with(".0") {
+            out.pop();
+        }
     }
 }
 

@@ -234,7 +234,6 @@ fn prepare_select(select: &mut ast::Select, expressions: &mut Expressions) -> Re
         aggregates += syntax.count(is_aggregate);
         let own_name = match &syntax.kind {
             Kind::Column(path) => path.last().map_or("", |name| &name.text),
-            Kind::Operation(Operation::Field(name)) => name,
             _ => "",
         };
         let alias = ast::Ident::with_quote('`', format!("{}\0{ordinal}", alias.unwrap_or(own_name)));

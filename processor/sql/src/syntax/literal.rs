@@ -29,10 +29,10 @@ impl Cursor<'_, '_> {
             (_, _, "NULL") => (Ok((ScalarValue::Null, SqlType::Null)), 1),
             (_, _, word @ ("TRUE" | "FALSE")) => (Ok(((word == "TRUE").into(), SqlType::Boolean)), 1),
             (_, Token::SingleQuotedString(text), "DATE") => (temporal(text, SqlType::Date), 2),
-            (_, Token::SingleQuotedString(text), "TIME") => (temporal(text, SqlType::Time), 2),
-            (_, Token::SingleQuotedString(text), "TIMESTAMP") => {
+            (_, Token::SingleQuotedString(text), word @ ("TIME" | "TIMESTAMP")) => {
                 let precision = text.split_once('.').map_or(0, |(_, fraction)| fraction.len().min(9) as u8);
-                (temporal(text, SqlType::Timestamp { precision, local_zone: false }), 2)
+                let timestamp = SqlType::Timestamp { precision, local_zone: false };
+                (temporal(text, if word == "TIME" { SqlType::time(precision) } else { timestamp }), 2)
             }
             (_, _, "INTERVAL") => (Ok(self.interval()?), 0),
             _ => return Ok(None),
@@ -84,11 +84,12 @@ fn number(text: &str) -> Literal {
             return Ok((value.into(), SqlType::BigInt));
         }
     }
-    let precision = unscaled.unsigned_abs().to_string().len().max(fraction.len());
-    if precision > MAX_DECIMAL_PRECISION.into() {
+    if unscaled.unsigned_abs().to_string().len().max(fraction.len()) > MAX_DECIMAL_PRECISION.into() {
         return Err(out_of_range());
     }
-    let (precision, scale) = (precision as u8, fraction.len() as u8);
+    // Every digit as written counts, so 0.92 is a DECIMAL(3, 2). It shows in the scale of a quotient.
+    let precision = text.bytes().filter(u8::is_ascii_digit).take(MAX_DECIMAL_PRECISION.into()).count() as u8;
+    let scale = fraction.len() as u8;
     Ok((ScalarValue::Decimal128(Some(unscaled), precision, scale as i8), SqlType::Decimal { precision, scale }))
 }
 

@@ -68,9 +68,9 @@ impl Cursor<'_, '_> {
             }
             "DATE" => SqlType::Date,
             "TIME" => {
-                self.parameter(0..=9)?;
+                let precision = self.parameter(0..=9)?.unwrap_or(0) as u8;
                 self.accept("WITHOUT TIME ZONE");
-                SqlType::Time
+                SqlType::time(precision)
             }
             "TIMESTAMP" | "TIMESTAMP_LTZ" => {
                 let precision = self.parameter(0..=9)?.unwrap_or(6) as u8;

@@ -54,6 +54,7 @@ fn decimals_take_flinks_precision_and_scale() {
          price * 0.92 => 9.2000
          big * 0.92 => 3951369913.24
          price / 3.0 => 3.333333
+         price / 0.92123 => 10.855052484
          price / 3 => 3.3333333333333
          -2 / 3.0 => -0.666667
          price % 3 => 1.00
@@ -94,6 +95,10 @@ fn casts_round_truncate_and_print_as_in_java() {
            CAST('Yes' AS BOOLEAN) => true
            CAST(CAST(ts AS TIMESTAMP(1)) AS STRING) => "2024-01-31 23:04:05.6"
            CAST(CAST(ts AS TIMESTAMP(9)) AS STRING) => "2024-01-31 23:04:05.678000000"
+           CAST(CAST(ts AS TIME) AS STRING) => "23:04:05"
+           CAST(CAST(ts AS TIME(3)) AS STRING) => "23:04:05.678"
+           CAST('2024-02' AS DATE) => "2024-02-01"
+           CAST(TIME '10:00:00.500' AS STRING) => "10:00:00.5"
            CAST(ts AS DATE) => "2024-01-31"
            CAST(ARRAY['1', '2'] AS ARRAY<BIGINT>) => [1,2]
            CAST(sizes AS MAP<STRING, STRING>) => {"k":"3"}
@@ -199,6 +204,7 @@ fn numeric_functions_keep_their_arguments_type() {
          CEIL(d) => -2.0
          ABS(-price) => 10.00
          ABS(-i - 1) => -2147483648
+         SIGN(CAST(0.5 AS DECIMAL(2, 2))) => 1.00
          SIGN(d) => -1.0
          POWER(2, -1) => 0.5
          LOG(2, 8) => 3.0",
@@ -212,6 +218,9 @@ fn times_follow_the_calendar_in_utc() {
            ts - INTERVAL '1 02:03:04.5' DAY TO SECOND => "2024-01-30 21:01:01.178"
            ts + 2 * INTERVAL '30' MINUTES => "2024-02-01 00:04:05.678"
            DATE '2024-02-28' + INTERVAL '2' DAY => "2024-03-01"
+           CAST(ts AS DATE) - INTERVAL '25' HOUR => "2024-01-30"
+           TIMESTAMPADD(HOUR, 1, CAST(ts AS DATE)) => "2024-01-31 01:00:00"
+           UNIX_TIMESTAMP('2024-01-01') => -9223372036854775808
            TIMESTAMPADD(YEAR, -1, ts) => "2023-01-31 23:04:05.678"
            TIMESTAMPDIFF(MONTH, ts, TIMESTAMP '2024-03-31 23:00:00') => 1
            TIMESTAMPDIFF(HOUR, ts, DATE '2024-01-30') => -47

@@ -36,6 +36,7 @@ fn check_in(target: Target, query: &str, expected: &str) {
 #[test]
 fn columns_are_named_as_flink_names_them() {
     check("SELECT k, k, v + 1, v AS k FROM t WHERE v = 2", "{k:b,k0:b,EXPR$2:3,k1:2}");
+    check("SELECT parts[1].sku FROM t WHERE v = 1", "{EXPR$0:nut}");
     check("SELECT s.*, 1 top FROM (SELECT k, v FROM t) s (K, k) WHERE k = 2", "{K:b,k:2,top:1}");
     check("WITH w (n) AS (SELECT v FROM t), x AS (SELECT n FROM w WHERE n > 4) SELECT * FROM x", "{n:8}");
     check("CREATE VIEW w (`a.b`) AS SELECT v FROM t; SELECT w.`a.b` FROM w WHERE `a.b` = 1", "{a.b:1}");
