@@ -1,8 +1,8 @@
 //! `trift run`: a script over bounded input, with its results on standard output.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use trift_local::{OutputFormat, RunError, RunOptions};
 
 use crate::cli::{Mode, Output, RunArgs};
@@ -23,17 +23,11 @@ pub(crate) fn run(args: &RunArgs) -> Result<()> {
         threads: args.threads.map(usize::from),
     };
 
-    let mut out = BufWriter::new(StandardOutput::default());
-    let outcome = trift_local::run(&script.sql, &options, &mut out);
-    let flushed = out.flush();
-    if out.get_ref().reader_left {
-        return Ok(());
-    }
+    let outcome = trift_local::run(&script.sql, &options, &mut io::stdout());
     let report = outcome.map_err(|error| match error {
         RunError::Sql(error) => script.explain(&error),
         other => other.into(),
     })?;
-    flushed.map_err(|cause| anyhow!("cannot write the results: {cause}"))?;
 
     for notice in &report.notices {
         eprintln!("notice: {}, {notice}", script.path.display());
@@ -42,26 +36,4 @@ pub(crate) fn run(args: &RunArgs) -> Result<()> {
         eprintln!("notice: late rows left out: {}. With --mode batch no row is late", report.late_rows);
     }
     Ok(())
-}
-
-/// Standard output, which remembers a closed pipe: `trift run job.sql | head` is no failure.
-#[derive(Default)]
-struct StandardOutput {
-    reader_left: bool,
-}
-
-impl StandardOutput {
-    fn watch<T>(&mut self, outcome: io::Result<T>) -> io::Result<T> {
-        outcome.inspect_err(|error| self.reader_left |= error.kind() == io::ErrorKind::BrokenPipe)
-    }
-}
-
-impl Write for StandardOutput {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.watch(io::stdout().write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.watch(io::stdout().flush())
-    }
 }

@@ -1,6 +1,6 @@
 //! Topics, their settings and their offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -11,6 +11,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::cluster::{Cluster, Context, Error, Partition, Result};
+use crate::describe::{TopicFacts, describe};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -55,9 +56,16 @@ impl Admin {
         Ok(listed.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
     }
 
-    /// Creates those that are missing, and gives every topic with its number of partitions.
-    pub fn ensure_topics(&self, wanted: &[TopicSpec]) -> Result<BTreeMap<String, usize>> {
-        let existing = self.topics()?;
+    /// Those of the named topics that exist.
+    pub fn describe<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<BTreeMap<String, TopicFacts>> {
+        let names: BTreeSet<_> = names.into_iter().map(String::as_str).collect();
+        describe(self.consumer().client(), &Vec::from_iter(names), TIMEOUT)
+    }
+
+    /// Creates those that are missing, and describes them all.
+    pub fn ensure_topics(&self, wanted: &[TopicSpec]) -> Result<BTreeMap<String, TopicFacts>> {
+        let describe = || self.describe(wanted.iter().map(|spec| &spec.name));
+        let existing = describe()?;
         let missing: BTreeMap<_, _> =
             wanted.iter().filter(|spec| !existing.contains_key(&spec.name)).map(|spec| (&spec.name, spec)).collect();
         if missing.is_empty() {
@@ -73,7 +81,7 @@ impl Admin {
         }
         // Apache Kafka's brokers learn of a new topic a moment after its creation is confirmed.
         for _ in 0..50 {
-            let topics = self.topics()?;
+            let topics = describe()?;
             if missing.keys().all(|&name| topics.contains_key(name)) {
                 return Ok(topics);
             }

@@ -4,6 +4,7 @@
 //! librdkafka's batch interface itself.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -23,9 +24,27 @@ pub struct Reader {
     partitions: Vec<Partition>,
     topic_names: Vec<CString>,
     positions: Vec<i64>,
+    /// Taken from the library, and not yet handed out.
+    held: VecDeque<Owned>,
 }
 
-// SAFETY: librdkafka's queues may be used from any thread.
+struct Owned(NonNull<RDKafkaMessage>);
+
+impl Owned {
+    fn raw(&self) -> &RDKafkaMessage {
+        // SAFETY: the message lives as long as its owner.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: this is the message's only owner.
+        unsafe { native::rd_kafka_message_destroy(self.0.as_ptr()) };
+    }
+}
+
+// SAFETY: librdkafka's queues and messages may be used from any thread.
 unsafe impl Send for Reader {}
 
 impl Reader {
@@ -58,7 +77,7 @@ impl Reader {
         // SAFETY: the client is alive. The reference that this takes is given back in `drop`, before the client goes.
         let queue = unsafe { native::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let queue = NonNull::new(queue).ok_or("it has no queue").to("create a Kafka client")?;
-        Ok(Self { queue, consumer, partitions, topic_names, positions })
+        Ok(Self { queue, consumer, partitions, topic_names, positions, held: VecDeque::new() })
     }
 
     pub fn partitions(&self) -> &[Partition] {
@@ -86,17 +105,16 @@ impl Reader {
 
     /// Up to `limit` records that have arrived, without waiting. After an error the reader must be dropped.
     pub fn fetch(&mut self, limit: usize) -> Result<Fetched<'_>> {
-        let mut fetched = Fetched { owned: Vec::with_capacity(limit), records: Vec::new(), limit, reader: PhantomData };
-        // SAFETY: the buffer has room for `limit` pointers, and the call says how many of them it wrote.
-        unsafe {
-            let count = native::rd_kafka_consume_batch_queue(self.queue.as_ptr(), 0, fetched.owned.as_mut_ptr(), limit);
-            fetched.owned.set_len(usize::try_from(count).unwrap_or(0));
-        }
-        fetched.records.reserve(fetched.owned.len());
-        let mut run = None;
-        for &pointer in &fetched.owned {
-            // SAFETY: `fetched` owns the message until it is dropped, and only `Message`s borrowed from it get out.
-            let raw = unsafe { &*pointer };
+        self.fetch_while(limit, |_| true)
+    }
+
+    /// As `fetch`, but it ends after the first record for which `has_room` is false.
+    pub fn fetch_while(&mut self, limit: usize, mut has_room: impl FnMut(&Message<'_>) -> bool) -> Result<Fetched<'_>> {
+        // While records were held, others may have come without a wake-up.
+        let more_queued = !self.held.is_empty() || self.take_from_library(limit) == limit;
+        let (mut records, mut run) = (Vec::with_capacity(self.held.len()), None);
+        while let Some(owned) = self.held.pop_front() {
+            let raw = owned.raw();
             if raw.err != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
                 self.fail_unless_passing(raw)?;
                 continue;
@@ -106,17 +124,30 @@ impl Reader {
                 _ => self.partition_of(raw).ok_or("a record is from no assigned partition").to("read")?,
             };
             run = Some((raw.rkt, raw.partition, partition));
-            fetched.records.push(Message { raw, partition });
+            self.positions[partition] = raw.offset + 1;
+            records.push(Message { owned, partition, reader: PhantomData });
+            if !has_room(&records[records.len() - 1]) {
+                break;
+            }
         }
-        let positions = self.consumer.position().to("find how far reading has got")?;
-        for (known, position) in self.positions.iter_mut().zip(offsets_in(&positions, &self.partitions)?) {
-            *known = position.map_or(*known, |position| position.max(*known));
+        // Only the library knows of the markers that it has passed, and its position includes what is held.
+        if self.held.is_empty() {
+            let positions = self.consumer.position().to("find how far reading has got")?;
+            for (known, position) in self.positions.iter_mut().zip(offsets_in(&positions, &self.partitions)?) {
+                *known = position.map_or(*known, |position| position.max(*known));
+            }
         }
-        // The library's position ranks leader epochs before offsets, so it alone might not cover every record.
-        for record in &fetched.records {
-            self.positions[record.partition] = self.positions[record.partition].max(record.offset() + 1);
-        }
-        Ok(fetched)
+        Ok(Fetched { records, more: more_queued || !self.held.is_empty() })
+    }
+
+    fn take_from_library(&mut self, limit: usize) -> usize {
+        let mut messages = vec![std::ptr::null_mut(); limit];
+        // SAFETY: the buffer has room for `limit` pointers, and those that the call writes become ours.
+        let count =
+            unsafe { native::rd_kafka_consume_batch_queue(self.queue.as_ptr(), 0, messages.as_mut_ptr(), limit) };
+        messages.truncate(usize::try_from(count).unwrap_or(0));
+        self.held.extend(messages.into_iter().filter_map(NonNull::new).map(Owned));
+        self.held.len()
     }
 
     fn partition_of(&self, raw: &RDKafkaMessage) -> Option<usize> {
@@ -143,6 +174,7 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        self.held.clear();
         // SAFETY: this gives back the reference taken in `new`. No `Fetched` outlives the reader.
         unsafe { native::rd_kafka_queue_destroy(self.queue.as_ptr()) };
     }
@@ -150,10 +182,8 @@ impl Drop for Reader {
 
 /// Records in the order of their arrival, which is offset order within each partition.
 pub struct Fetched<'a> {
-    owned: Vec<*mut RDKafkaMessage>,
     records: Vec<Message<'a>>,
-    limit: usize,
-    reader: PhantomData<&'a mut Reader>,
+    more: bool,
 }
 
 impl Fetched<'_> {
@@ -163,23 +193,19 @@ impl Fetched<'_> {
 
     /// Whether more may have arrived, in which case no wake-up will come for it.
     pub fn is_full(&self) -> bool {
-        self.owned.len() == self.limit
-    }
-}
-
-impl Drop for Fetched<'_> {
-    fn drop(&mut self) {
-        self.records.clear();
-        for &message in &self.owned {
-            // SAFETY: each message is destroyed once, and nothing borrows it any more.
-            unsafe { native::rd_kafka_message_destroy(message) };
-        }
+        self.more
     }
 }
 
 pub struct Message<'a> {
-    raw: &'a RDKafkaMessage,
+    owned: Owned,
     partition: usize,
+    reader: PhantomData<&'a mut Reader>,
+}
+
+/// It keeps the reader borrowed until the message is destroyed, which must happen before the client is.
+impl Drop for Message<'_> {
+    fn drop(&mut self) {}
 }
 
 impl Message<'_> {
@@ -189,20 +215,20 @@ impl Message<'_> {
     }
 
     pub fn offset(&self) -> i64 {
-        self.raw.offset
+        self.owned.raw().offset
     }
 
     pub fn key(&self) -> Option<&[u8]> {
-        self.bytes(self.raw.key, self.raw.key_len)
+        self.bytes(self.owned.raw().key, self.owned.raw().key_len)
     }
 
     pub fn value(&self) -> Option<&[u8]> {
-        self.bytes(self.raw.payload, self.raw.len)
+        self.bytes(self.owned.raw().payload, self.owned.raw().len)
     }
 
     pub fn timestamp_ms(&self) -> Option<i64> {
         // SAFETY: the message is alive, and the call accepts null for the timestamp's type.
-        let timestamp = unsafe { native::rd_kafka_message_timestamp(self.raw, std::ptr::null_mut()) };
+        let timestamp = unsafe { native::rd_kafka_message_timestamp(self.owned.raw(), std::ptr::null_mut()) };
         (timestamp >= 0).then_some(timestamp)
     }
 

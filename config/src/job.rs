@@ -15,6 +15,9 @@ pub const MAX_KEY_BYTES: usize = 60 << 10;
 /// An encoded row in state or in a shuffle. It must fit one record of an internal topic.
 pub const MAX_ROW_BYTES: usize = 8 << 20;
 
+/// What UNNEST copies of one row's other columns, over all its elements. One row's output is one transaction's.
+pub const MAX_UNNESTED_BYTES: usize = 64 << 20;
+
 /// A record of an internal topic: one row with its key and framing.
 pub const MAX_INTERNAL_RECORD_BYTES: usize = 16 << 20;
 

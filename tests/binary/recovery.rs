@@ -3,6 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use crate::support::assert_mentions;
 use crate::support::clicks::{self, Totals, assert_exactly_once, dev_with_job, send, totals, traffic, view_totals};
 use crate::support::process::Server;
 
@@ -81,4 +82,35 @@ fn a_job_resumes_after_a_clean_stop() {
     send(&dev, after);
     assert_exactly_once(&dev, &clicks);
     dev.process.stop_with("INT");
+}
+
+#[test]
+fn a_source_that_was_made_again_stops_the_job_and_is_not_read_from_the_old_offsets() {
+    let broker = Server::broker(&[]);
+    let mut processor = Server::processor(&broker);
+    clicks::deploy(&processor);
+    let clicks = traffic(300, 5);
+    send(&broker, &clicks[..100]);
+    assert_eq!(view_totals(&processor, "fresh=true"), totals(&clicks[..100]));
+    processor.process.kill();
+
+    broker.kafka.delete_topic("clicks");
+    broker.kafka.create_topic("clicks", 3);
+    send(&broker, &clicks);
+    processor.start_again(&[]);
+    processor.http.await_job("site", "status", "failing");
+    assert_mentions(&processor.http.get("/v1/jobs/site").json()["error"].to_string(), &["clicks", "made again"]);
+}
+
+#[test]
+fn a_second_processor_takes_the_jobs_over_and_the_first_serves_nothing_old() {
+    let broker = Server::broker(&[]);
+    let first = Server::processor(&broker);
+    clicks::deploy(&first);
+    let clicks = traffic(6_000, 50);
+    send(&broker, &clicks[..3_000]);
+    let second = Server::processor(&broker);
+    send(&broker, &clicks[3_000..]);
+    first.http.try_get("/v1/jobs/site/views/totals").unwrap().expect(503);
+    assert_exactly_once(&second, &clicks);
 }

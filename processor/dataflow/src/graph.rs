@@ -300,6 +300,16 @@ impl Graph {
         self.nodes.iter().any(|node| matches!(&node.operator, Operator::Aggregate(Aggregate { window: Some(_), .. })))
     }
 
+    /// Whether a record's output can grow with the square of its size, as UNNEST copies text for each element.
+    pub fn multiplies_bytes(&self) -> bool {
+        self.nodes.iter().any(|node| match &node.operator {
+            Operator::Unnest(unnest) => {
+                node.schema.fields()[..unnest.keep.len()].iter().any(|field| !field.data_type().is_primitive())
+            }
+            _ => false,
+        })
+    }
+
     /// The most shuffles that a record can cross.
     pub fn depth(&self) -> usize {
         self.nodes.iter().map(|node| node.depth).max().unwrap_or(0)

@@ -60,12 +60,19 @@ pub struct WatermarkMerger {
     watermark: i64,
     idle_timeout: Duration,
     idle_ones_count_until: Duration,
+    doubted_until: Duration,
 }
 
 impl WatermarkMerger {
     pub fn new(inputs: usize, idle_timeout: Duration) -> Self {
         let inputs = vec![Progress::START; inputs];
-        Self { inputs, watermark: i64::MIN, idle_timeout, idle_ones_count_until: Duration::ZERO }
+        Self {
+            inputs,
+            watermark: i64::MIN,
+            idle_timeout,
+            idle_ones_count_until: Duration::ZERO,
+            doubted_until: Duration::ZERO,
+        }
     }
 
     pub fn input(&self, input: usize) -> Progress {
@@ -81,11 +88,19 @@ impl WatermarkMerger {
         self.inputs[input] = Progress { watermark: progress.watermark.max(self.inputs[input].watermark), ..progress };
     }
 
+    /// Counts idle inputs as active for a timeout from `now`, even if all are idle.
+    pub(crate) fn doubt_idleness(&mut self, now: Duration) {
+        self.doubted_until = now.saturating_add(self.idle_timeout);
+    }
+
     pub fn merge(&mut self, now: Duration) -> Progress {
         let watermarks =
             |activity| self.inputs.iter().filter(move |input| input.activity == activity).map(|input| input.watermark);
         let (merged, activity) = match (watermarks(Activity::Active).min(), watermarks(Activity::Idle).max()) {
-            (Some(least), _) if now < self.idle_ones_count_until => {
+            (None, Some(greatest)) if now < self.doubted_until => {
+                (watermarks(Activity::Idle).fold(greatest, i64::min), Activity::Active)
+            }
+            (Some(least), _) if now < self.idle_ones_count_until.max(self.doubted_until) => {
                 (watermarks(Activity::Idle).fold(least, i64::min), Activity::Active)
             }
             (Some(least), _) => (least, Activity::Active),
@@ -108,14 +123,14 @@ impl WatermarkMerger {
         bytes
     }
 
-    /// A restart counts as a wake: the fresh timeout that may have been running is not stored.
+    /// Inputs that were idle may have got records since.
     pub(crate) fn restore(&mut self, bytes: &[u8], now: Duration) -> Result<()> {
         let stored = bytes.chunks(Progress::ENCODED_LEN).map(Progress::decode).collect::<Result<Vec<_>>>()?;
         match stored.split_first() {
             Some((merged, inputs)) if inputs.len() == self.inputs.len() => {
                 self.watermark = merged.watermark;
                 self.inputs = inputs.to_vec();
-                self.idle_ones_count_until = now.saturating_add(self.idle_timeout);
+                self.doubt_idleness(now);
                 Ok(())
             }
             _ => Err(Error::Damaged("the watermarks are those of another number of shards")),

@@ -17,9 +17,8 @@ use crate::state::Store;
 pub struct Durability {
     /// It must show one flush's changes before the shard is used again.
     pub store: Arc<dyn Store>,
-    /// Caches are emptied after a step that leaves them larger than this.
-    pub cache_bytes: usize,
-    /// The most groups that one operator's closing windows emit in one step.
+
+    /// The most groups that one operator's closing windows emit in one step. A large group counts as several.
     pub fired_per_step: usize,
     pub idle_timeout: Duration,
 }
@@ -34,7 +33,7 @@ pub struct Shard {
     /// The progress of each node's output.
     progress: Vec<Progress>,
     exchanges: Vec<Option<Exchange>>,
-    cache_bytes: Option<usize>,
+
     effects: Effects,
 }
 
@@ -61,8 +60,8 @@ impl Shard {
             }
             exchanges.push(Exchange::open(&graph, node, (index, count), with, now)?);
         }
-        let (progress, cache_bytes) = (vec![Progress::START; graph.nodes.len()], with.map(|with| with.cache_bytes));
-        Ok(Self { graph, readers, progress, exchanges, cache_bytes, effects: Effects::default() })
+        let progress = vec![Progress::START; graph.nodes.len()];
+        Ok(Self { graph, readers, progress, exchanges, effects: Effects::default() })
     }
 
     /// Computes a source's columns and watermarks for consecutive records of one partition.
@@ -119,11 +118,19 @@ impl Shard {
                 }
             }
         }
-        let cached: usize = self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum();
-        if self.cache_bytes.is_some_and(|budget| cached > budget) {
+        Ok(())
+    }
+
+    /// Says that a peer is not running, so that its last word of being idle may be out of date.
+    pub fn doubt_idleness(&mut self, now: Duration) {
+        self.exchanges.iter_mut().flatten().for_each(|exchange| exchange.doubt_idleness(now));
+    }
+
+    /// Empties a durable shard's caches if they hold more than `bytes`. Call it only between steps.
+    pub fn limit_caches(&mut self, bytes: usize) {
+        if self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum::<usize>() > bytes {
             self.exchanges.iter_mut().flatten().for_each(Exchange::evict);
         }
-        Ok(())
     }
 
     pub fn take_effects(&mut self) -> Effects {
@@ -157,14 +164,16 @@ impl Shard {
             match (&node.operator, &mut self.exchanges[id.0]) {
                 (_, Some(exchange)) => exchange.push(batch, record_watermarks, rejects)?,
                 (Operator::Project(expressions), _) => {
-                    let projected = operators::project(expressions, &node.schema, batch, rejects)?;
-                    self.emit(graph, id, &projected, record_watermarks)?;
+                    for projected in operators::project(expressions, &node.schema, batch, rejects)? {
+                        self.emit(graph, id, &projected, record_watermarks)?;
+                    }
                 }
                 (Operator::Filter(predicate), _) => {
                     let kept = operators::filter(predicate, batch, rejects)?;
                     self.emit(graph, id, &kept, record_watermarks)?;
                 }
                 (Operator::Unnest(unnest), _) => {
+                    let batch = &operators::without_oversized(unnest, batch, rejects)?;
                     operators::unnest(unnest, &node.schema, batch, |part| {
                         self.emit(graph, id, &part, record_watermarks)
                     })?;

@@ -16,6 +16,9 @@ use crate::worker::{Stop, Worker};
 /// How often a wait for the catalog looks for a request to stop.
 const STOP_CHECK: Duration = Duration::from_millis(200);
 
+/// A job that takes longer is left to find itself fenced.
+const JOB_STOP_TIMEOUT: Duration = Duration::from_secs(8);
+
 pub(crate) fn supervise(node: &Arc<Node>, stop: &Stop) {
     let mut supervisor = Supervisor { node, jobs: BTreeMap::new(), settled: None };
     stop.retry(|| supervisor.settle_next_change(stop), |error| tracing::warn!("{error}"));
@@ -54,10 +57,8 @@ impl Supervisor<'_> {
     fn reconcile(&mut self, catalog: &Catalog) -> Result<()> {
         let placed_here = self.node.control.is_placed_here(catalog);
         let former = self.jobs.extract_if(.., |generation, _| !placed_here || !catalog.holds(generation));
-        Worker::stop_all(former.map(|(generation, (_, worker))| {
-            tracing::info!("stopping job {}", generation.job);
-            worker
-        }));
+        let former = former.inspect(|(generation, _)| tracing::info!("stopping job {}", generation.job));
+        Worker::stop_all_within(former.map(|(_, (_, worker))| worker), JOB_STOP_TIMEOUT);
         for (name, record) in catalog.jobs.iter().filter(|_| placed_here) {
             let generation = Generation { job: name.clone(), id: record.generation };
             if !self.jobs.contains_key(&generation) {

@@ -38,6 +38,17 @@ impl Worker {
             let _ = thread.join();
         }
     }
+
+    /// As `stop_all`, but it leaves behind a thread that is stuck, as one that prints to a full pipe is.
+    pub(crate) fn stop_all_within(workers: impl IntoIterator<Item = Self>, timeout: Duration) {
+        let (workers, end) =
+            (workers.into_iter().inspect(Self::ask_to_stop).collect::<Vec<_>>(), Instant::now() + timeout);
+        while Instant::now() < end
+            && workers.iter().flat_map(|worker| &worker.thread).any(|thread| !thread.is_finished())
+        {
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
 }
 
 impl Drop for Worker {

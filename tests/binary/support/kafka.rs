@@ -40,6 +40,11 @@ impl Kafka {
         block_on(self.admin().create_topics([&topic], &options)).unwrap().remove(0).unwrap();
     }
 
+    pub(crate) fn delete_topic(&self, name: &str) {
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        block_on(self.admin().delete_topics(&[name], &options)).unwrap().remove(0).unwrap();
+    }
+
     pub(crate) fn topics(&self) -> BTreeSet<String> {
         let metadata = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
         metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()

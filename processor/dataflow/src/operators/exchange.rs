@@ -162,6 +162,10 @@ impl Exchange {
         self.receiver.earliest_held().filter(|&time| time <= self.inputs.watermark())
     }
 
+    pub(crate) fn doubt_idleness(&mut self, now: Duration) {
+        self.inputs.doubt_idleness(now);
+    }
+
     pub(crate) fn has_more_to_fire(&self) -> bool {
         self.overdue().is_some()
     }
@@ -175,6 +179,8 @@ impl Exchange {
     }
 
     pub(crate) fn evict(&mut self) {
-        self.receiver.evict();
+        if self.stored_inputs.is_some() {
+            self.receiver.evict();
+        }
     }
 }

@@ -7,7 +7,7 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use trift_config::job::{MAX_KEY_BYTES, MAX_ROW_BYTES};
 
 use super::project::without;
-use super::{BATCH_ROWS, Lateness, Sender};
+use super::{BATCH_BYTES, BATCH_ROWS, Lateness, Sender};
 use crate::batch::{Batch, record_batch};
 use crate::codec::{RowDecoder, encode_rows};
 use crate::effects::{RejectKind, Rejects};
@@ -161,5 +161,6 @@ pub(super) fn decode_changes(schema: &SchemaRef, changes: &[(impl AsRef<[u8]>, i
         let rows = record_batch(schema, RowDecoder::for_schema(schema)?.decode(rows)?, changes.len())?;
         Ok(Batch { rows, weights: Some(changes.iter().map(|&(_, weight)| weight).collect()), origins: None })
     };
-    changes.chunks(BATCH_ROWS).map(batch).collect()
+    let longest = changes.iter().map(|(row, _)| row.as_ref().len()).max().unwrap_or(0);
+    changes.chunks((BATCH_BYTES / longest.max(1)).clamp(1, BATCH_ROWS)).map(batch).collect()
 }

@@ -15,7 +15,7 @@ pub(crate) use self::exchange::Exchange;
 pub use self::keyed_rows::CountedRow;
 pub(crate) use self::project::{filter, project};
 pub use self::source::Prepared;
-pub(crate) use self::unnest::unnest;
+pub(crate) use self::unnest::{unnest, without_oversized};
 use crate::batch::Batch;
 use crate::effects::Rejects;
 use crate::error::Result;
@@ -23,6 +23,8 @@ use crate::state::Changes;
 
 /// Rows in a batch that an operator makes: enough to hide the cost of a call, few enough to stay in the CPU's cache.
 const BATCH_ROWS: usize = 8192;
+/// Large rows make shorter batches, as a column of bytes holds at most 2 GiB.
+const BATCH_BYTES: usize = 16 << 20;
 
 /// The half of a keyed operator that runs where its input is.
 trait Sender: Send {

@@ -9,14 +9,15 @@ use crate::effects::{RejectKind, Rejects};
 use crate::error::Result;
 use crate::expression::Expr;
 
+/// More than one batch only if the expressions failed on the whole, which may also be for the size of their result.
 pub(crate) fn project(
     expressions: &[Expr],
     schema: &SchemaRef,
     batch: &Batch,
     rejects: &mut Rejects<'_>,
-) -> Result<Batch> {
-    let (survivors, columns) = evaluate(expressions, batch, rejects)?;
-    survivors.with_columns(schema, columns)
+) -> Result<Vec<Batch>> {
+    let (runs, _) = working_runs(expressions, batch, rejects);
+    runs.into_iter().map(|(rows, columns)| rows.with_columns(schema, columns)).collect()
 }
 
 pub(crate) fn filter(predicate: &Expr, batch: &Batch, rejects: &mut Rejects<'_>) -> Result<Batch> {
@@ -25,33 +26,34 @@ pub(crate) fn filter(predicate: &Expr, batch: &Batch, rejects: &mut Rejects<'_>)
 }
 
 /// The rows on which every expression works, and the expressions' values for those rows.
-pub(super) fn evaluate(
-    expressions: &[Expr],
-    batch: &Batch,
-    rejects: &mut Rejects<'_>,
-) -> Result<(Batch, Vec<ArrayRef>)> {
-    let mut parts: Vec<Vec<ArrayRef>> = Vec::new();
-    let mut failed = Vec::new();
+pub(super) fn evaluate(expressions: &[Expr], batch: &Batch, rejects: &mut Rejects<'_>) -> Result<Run> {
+    let (runs, failed) = working_runs(expressions, batch, rejects);
+    let column = |(index, expression): (usize, &Expr)| match runs.as_slice() {
+        [] => Ok(arrow::array::new_empty_array(expression.data_type())),
+        _ => Ok(concat(&runs.iter().map(|(_, columns)| columns[index].as_ref()).collect::<Vec<_>>())?),
+    };
+    Ok((without(batch, &failed)?, expressions.iter().enumerate().map(column).collect::<Result<_>>()?))
+}
+
+/// Consecutive rows, and each expression's values for them.
+type Run = (Batch, Vec<ArrayRef>);
+
+/// Halves the batch until each part works or is one row. Also lists the rows that fail.
+fn working_runs(expressions: &[Expr], batch: &Batch, rejects: &mut Rejects<'_>) -> (Vec<Run>, Vec<usize>) {
+    let (mut runs, mut failed) = (Vec::new(), Vec::new());
     let mut untried = vec![(0, batch.len())];
-    while let Some((start, len)) = untried.pop() {
-        let rows = batch.rows.slice(start, len);
-        match expressions.iter().map(|expression| expression.evaluate(&rows)).collect::<Result<Vec<_>, _>>() {
-            Ok(columns) if len == batch.len() => return Ok((batch.clone(), columns)),
-            Ok(columns) => parts.push(columns),
+    while let Some((start, len)) = untried.pop().filter(|&(_, len)| len > 0) {
+        let part = batch.slice(start, len);
+        match expressions.iter().map(|expression| expression.evaluate(&part.rows)).collect() {
+            Ok(columns) => runs.push((part, columns)),
             Err(_) if len > 1 => untried.extend([(start + len / 2, len - len / 2), (start, len / 2)]),
-            Err(reason) if len == 1 => {
+            Err(reason) => {
                 rejects.add(batch, start, RejectKind::Failed, || reason);
                 failed.push(start);
             }
-            Err(_) => {}
         }
     }
-    let column = |(index, expression): (usize, &Expr)| match parts.as_slice() {
-        [] => Ok(arrow::array::new_empty_array(expression.data_type())),
-        _ => Ok(concat(&parts.iter().map(|part| part[index].as_ref()).collect::<Vec<_>>())?),
-    };
-    let columns = expressions.iter().enumerate().map(column).collect::<Result<_>>()?;
-    Ok((without(batch, &failed)?, columns))
+    (runs, failed)
 }
 
 /// The batch less the listed rows.

@@ -4,7 +4,7 @@ use arrow::array::{Array, Int64Array};
 use arrow::datatypes::SchemaRef;
 
 use super::milliseconds;
-use super::project::{evaluate, project, without};
+use super::project::{evaluate, without};
 use crate::batch::Batch;
 use crate::effects::{Reject, RejectKind, Rejects};
 use crate::error::Result;
@@ -25,7 +25,8 @@ impl Prepared {
         let rejects = &mut Rejects { node: source, list: &mut list };
         decoded.origins = decoded.origins.or_else(|| Some((0..decoded.rows.num_rows() as u32).collect()));
         let expressions: Vec<_> = definition.columns.iter().map(|(_, expression)| expression.clone()).collect();
-        let mut batch = project(&expressions, schema, &decoded, rejects)?;
+        let (survivors, columns) = evaluate(&expressions, &decoded, rejects)?;
+        let mut batch = survivors.with_columns(schema, columns)?;
         let mut proposals = None;
         if let Some(event_time) = &definition.event_time {
             if let Some(present) = batch.rows.column(event_time.column).nulls().filter(|nulls| nulls.null_count() > 0) {

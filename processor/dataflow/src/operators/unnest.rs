@@ -2,17 +2,43 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, NullBufferBuilder, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, NullBufferBuilder, RecordBatch, UInt32Array};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{is_null, nullif, take};
 use arrow::datatypes::{DataType, SchemaRef};
+use trift_config::job::MAX_UNNESTED_BYTES;
 
 use super::BATCH_ROWS;
+use super::project::without;
 use crate::batch::Batch;
+use crate::effects::{RejectKind, Rejects};
 use crate::error::Result;
 use crate::graph::Unnest;
 
-/// Kept columns are copied for each element, so wide rows make shorter batches.
-const BATCH_BYTES: usize = 64 << 20;
+/// Kept columns are copied for each element, so a row's output grows with the square of its size.
+pub(crate) fn without_oversized(unnest: &Unnest, batch: &Batch, rejects: &mut Rejects<'_>) -> Result<Batch> {
+    let copied_bytes = |rows: &RecordBatch| {
+        let widest_row: usize = unnest.keep.iter().map(|&column| widest_value(rows.column(column))).sum();
+        widest_row.saturating_mul(parts(rows.column(unnest.collection)).0.lengths().max().unwrap_or(0))
+    };
+    let mut oversized = Vec::new();
+    if copied_bytes(&batch.rows) > MAX_UNNESTED_BYTES {
+        oversized.extend((0..batch.len()).filter(|&row| copied_bytes(&batch.rows.slice(row, 1)) > MAX_UNNESTED_BYTES));
+    }
+    for &row in &oversized {
+        let reason =
+            || format!("UNNEST would copy over {MAX_UNNESTED_BYTES} bytes of its other columns: select fewer of them");
+        rejects.add(batch, row, RejectKind::Failed, reason);
+    }
+    without(batch, &oversized)
+}
+
+fn parts(collection: &dyn Array) -> (&OffsetBuffer<i32>, ArrayRef) {
+    match collection.data_type() {
+        DataType::Map(..) => (collection.as_map().offsets(), Arc::new(collection.as_map().entries().clone())),
+        _ => (collection.as_list::<i32>().offsets(), collection.as_list::<i32>().values().clone()),
+    }
+}
 
 pub(crate) fn unnest(
     unnest: &Unnest,
@@ -21,10 +47,7 @@ pub(crate) fn unnest(
     mut emit: impl FnMut(Batch) -> Result<()>,
 ) -> Result<()> {
     let collection = batch.rows.column(unnest.collection);
-    let (offsets, elements): (_, ArrayRef) = match collection.data_type() {
-        DataType::Map(..) => (collection.as_map().offsets(), Arc::new(collection.as_map().entries().clone())),
-        _ => (collection.as_list::<i32>().offsets(), collection.as_list::<i32>().values().clone()),
-    };
+    let (offsets, elements) = parts(collection);
     let total = (offsets[batch.len()] - offsets[0]) as usize;
     let (mut parents, mut children) = (Vec::with_capacity(total), Vec::with_capacity(total));
     let mut present = NullBufferBuilder::new(total);
@@ -43,7 +66,7 @@ pub(crate) fn unnest(
 
     let kept = Batch { rows: batch.rows.project(&unnest.keep)?, ..batch.clone() };
     let widest_row: usize = kept.rows.columns().iter().map(|column| widest_value(column)).sum();
-    let rows_per_batch = (BATCH_BYTES / widest_row.max(1)).clamp(1, BATCH_ROWS);
+    let rows_per_batch = (MAX_UNNESTED_BYTES / widest_row.max(1)).clamp(1, BATCH_ROWS);
     for start in (0..parents.len()).step_by(rows_per_batch) {
         let len = rows_per_batch.min(parents.len() - start);
         let repeated = kept.take(&parents.slice(start, len))?;
@@ -79,14 +102,15 @@ fn flatten(elements: ArrayRef) -> Result<Vec<ArrayRef>> {
 
 /// An upper bound on the bytes of one value.
 fn widest_value(column: &dyn Array) -> usize {
-    let longest = |offsets: &arrow::buffer::OffsetBuffer<i32>| offsets.lengths().max().unwrap_or(0);
+    let longest = |offsets: &OffsetBuffer<i32>| offsets.lengths().max().unwrap_or(0);
     match column.data_type() {
         DataType::Utf8 => longest(column.as_string::<i32>().offsets()),
         DataType::Binary => longest(column.as_binary::<i32>().offsets()),
-        DataType::List(_) => {
-            longest(column.as_list::<i32>().offsets()) * widest_value(column.as_list::<i32>().values())
+        DataType::List(_) | DataType::Map(..) => {
+            let (offsets, elements) = parts(column);
+            let used = elements.slice(offsets[0] as usize, (offsets[column.len()] - offsets[0]) as usize);
+            longest(offsets).saturating_mul(widest_value(&used))
         }
-        DataType::Map(..) => longest(column.as_map().offsets()) * widest_value(column.as_map().entries()),
         DataType::Struct(_) => column.as_struct().columns().iter().map(|field| widest_value(field)).sum(),
         other => other.primitive_width().unwrap_or(1),
     }

@@ -165,14 +165,17 @@ impl Rig {
     }
 
     fn open(&self, shard: usize) -> Shard {
-        let Setup { shards, cache_bytes, fired_per_step } = self.setup;
-        let with =
-            Durability { store: self.stores[shard].clone(), cache_bytes, fired_per_step, idle_timeout: IDLE_TIMEOUT };
+        let Setup { shards, fired_per_step, .. } = self.setup;
+        let with = Durability { store: self.stores[shard].clone(), fired_per_step, idle_timeout: IDLE_TIMEOUT };
         Shard::durable(self.graph.clone(), shard, shards, &with, self.now).unwrap()
     }
 
     pub(super) fn restore(&mut self, shard: usize) {
         self.shards[shard] = self.open(shard);
+    }
+
+    pub(super) fn doubt_idleness(&mut self, shard: usize) {
+        self.shards[shard].doubt_idleness(self.now);
     }
 
     pub(super) fn set_activity(&mut self, shard: usize, activity: Activity) {
@@ -192,6 +195,7 @@ impl Rig {
         }
         shard.advance(self.source, *progress);
         shard.flush(self.now).unwrap();
+        shard.limit_caches(self.setup.cache_bytes);
 
         let Effects { outputs, rejects, messages, changes } = shard.take_effects();
         self.commits += usize::from(!(outputs.is_empty() && messages.is_empty() && changes.is_empty()));

@@ -69,3 +69,13 @@ fn a_key_too_large_to_store_costs_only_its_row() {
     let [reject] = &effects.rejects[..] else { panic!("{:?}", effects.rejects) };
     assert!(reject.origin == Some(1) && reject.reason.contains("limit"));
 }
+
+#[test]
+fn a_row_that_unnest_would_blow_up_costs_only_itself() {
+    let texts = StringArray::from(vec!["1".into(), "x".repeat(100_000), "3".into()]);
+    let lists = ListArray::from_iter_primitive::<Int64Type, _, _>([1, 1000, 1].map(|len| Some(vec![Some(7); len])));
+    let unnest = Unnest { keep: vec![0], collection: 1, outer: false };
+    let effects = run(vec![Arc::new(texts), Arc::new(lists)], |graph, input| graph.unnest("unnest", input, unnest));
+    assert_eq!(output(&effects), [[Some(1), Some(7)], [Some(3), Some(7)]]);
+    assert_eq!(effects.rejects.iter().map(|reject| reject.origin).collect::<Vec<_>>(), [Some(1)]);
+}

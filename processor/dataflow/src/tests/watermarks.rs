@@ -109,3 +109,23 @@ fn a_watermark_that_can_close_nothing_is_not_sent() {
         .collect();
     assert_eq!(commits, [0, 9, 19]);
 }
+
+#[test]
+fn a_peer_that_was_idle_and_is_slow_to_restore_loses_no_rows() {
+    let (mut rig, sink) = counting();
+    (0..2).for_each(|shard| rig.set_activity(shard, Activity::Idle));
+    rig.settle();
+    rig.restore(0);
+    let times: Vec<_> = (0..10).map(|window| 10 * window).collect();
+    rig.step(0, &at(&times), usize::MAX);
+    for activity in [Activity::Active, Activity::Idle] {
+        rig.now += 3 * IDLE_TIMEOUT;
+        rig.set_activity(0, activity);
+        rig.doubt_idleness(0);
+        rig.step(0, &[], usize::MAX);
+    }
+    rig.restore(1);
+    rig.step(1, &at(&times), 0);
+    rig.finish();
+    assert_eq!(closed(&mut rig, sink), times.iter().map(|&start| (start, 2)).collect::<Vec<_>>());
+}

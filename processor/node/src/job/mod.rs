@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use parking_lot::Mutex;
+
 use tokio::sync::watch;
 use trift_sql::Plan;
 
@@ -29,7 +29,7 @@ pub(crate) struct Job {
     pub(crate) plan: Result<Arc<Plan>, String>,
     pub(crate) stores: Vec<Arc<ShardStore>>,
     pub(crate) shards: Vec<watch::Sender<ShardStatus>>,
-    topology: Mutex<Option<Arc<Topology>>>,
+    topology: watch::Sender<Option<Arc<Topology>>>,
 }
 
 impl Job {
@@ -44,7 +44,7 @@ impl Job {
                 .map(|shard| node.state.store(&generation.shard(shard)))
                 .collect::<Result<_>>()?,
             shards: (0..record.shards).map(|_| watch::Sender::default()).collect(),
-            topology: Mutex::new(None),
+            topology: watch::Sender::new(None),
             generation,
             record,
         });
@@ -63,10 +63,10 @@ impl Job {
         &self.generation.job
     }
 
-    /// Returns when it is stopped, or when a source has gained partitions and the shards must start again.
+    /// Returns when it is stopped, or when its topics have changed and the shards must start again.
     fn run(self: &Arc<Self>, node: &Arc<Node>, plan: &Arc<Plan>, stop: &Stop) -> Result<()> {
         let topology = Arc::new(Topology::provide(&node.control.admin, &self.generation, plan, self.shards.len())?);
-        *self.topology.lock() = Some(topology.clone());
+        self.topology.send_replace(Some(topology.clone()));
         tracing::info!("starting job {} on {} shards", self.name(), self.shards.len());
         let mut workers = Vec::new();
         let spawned = (0..self.shards.len()).try_for_each(|index| {
@@ -82,7 +82,7 @@ impl Job {
         });
         while spawned.is_ok() && !stop.is_asked() {
             stop.sleep(PARTITION_CHECK_INTERVAL);
-            if !stop.is_asked() && node.control.admin.topics().is_ok_and(|topics| !topology.matches(&topics)) {
+            if !stop.is_asked() && matches!(topology.is_current(&node.control.admin), Ok(false)) {
                 break;
             }
         }

@@ -82,9 +82,8 @@ impl Job {
 
     /// Returns once every record acknowledged before the call has passed through every stage.
     pub(crate) async fn catch_up(&self, node: &Arc<Node>) -> Result<()> {
-        self.wait_for_shards(|status| status.phase == Phase::Running).await;
         let (topology, plan) =
-            self.topology.lock().clone().zip(self.plan.as_ref().ok()).context("the job is not running")?;
+            (self.current_topology(node).await?, self.plan.as_ref().ok().context("the job cannot run")?);
         let shuffles = std::iter::repeat_n(&topology.shuffle_partitions, plan.graph.depth());
         for partitions in std::iter::once(&topology.source_partitions).chain(shuffles) {
             let ends = ends(node, partitions).await?;
@@ -94,9 +93,24 @@ impl Job {
         Ok(())
     }
 
+    /// Waits for the job to notice any partition that was added before the call.
+    async fn current_topology(&self, node: &Arc<Node>) -> Result<Arc<Topology>> {
+        let mut topologies = self.topology.subscribe();
+        loop {
+            let known = topologies.borrow_and_update().clone();
+            if let Some(topology) = known {
+                let (checked, node) = (topology.clone(), node.clone());
+                if tokio::task::spawn_blocking(move || checked.is_current(&node.control.admin)).await?? {
+                    return Ok(topology);
+                }
+            }
+            topologies.changed().await?;
+        }
+    }
+
     fn running_topology(&self) -> Option<Arc<Topology>> {
         let has_positions = self.shards.iter().all(|shard| shard.borrow().phase == Phase::Running);
-        self.topology.lock().clone().filter(|_| has_positions)
+        self.topology.borrow().clone().filter(|_| has_positions)
     }
 }
 

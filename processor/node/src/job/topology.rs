@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use trift_client::{Admin, Partition, TopicSpec};
+use trift_client::{Admin, Partition, TopicFacts, TopicSpec};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 use trift_connectors::{SinkSpec, SourceSpec};
 use trift_sql::Plan;
@@ -12,14 +12,14 @@ use crate::names::Generation;
 use crate::store::TOMBSTONE_RETENTION;
 
 pub(crate) struct Topology {
-    /// The partitions of every topic that the job reads or writes.
-    partitions: BTreeMap<String, usize>,
+    /// Every topic that the job reads or writes.
+    topics: BTreeMap<String, TopicFacts>,
     /// Each partition that a source reads, once.
     pub(crate) source_partitions: Vec<Partition>,
     /// One for each shard, or none where no row can change shard.
     pub(crate) shuffle_partitions: Vec<Partition>,
-    /// The `max.message.bytes` of each sink's topic and of the dead letters'.
-    pub(crate) batch_limits: BTreeMap<String, usize>,
+    /// The topics of the sinks and of the dead letters.
+    pub(crate) written: Vec<String>,
 }
 
 impl Topology {
@@ -42,33 +42,29 @@ impl Topology {
         }
         let wanted: Vec<_> =
             read.iter().copied().map(plain).chain(written.clone()).chain(internal_topics(generation, shards)).collect();
-        let mut partitions = admin.ensure_topics(&wanted)?;
-        partitions.retain(|name, _| wanted.iter().any(|spec| spec.name == *name));
-
-        let mut topology = Self {
-            partitions,
-            source_partitions: Vec::new(),
-            shuffle_partitions: Vec::new(),
-            batch_limits: BTreeMap::new(),
-        };
+        let (topics, written) = (admin.ensure_topics(&wanted)?, written.into_iter().map(|spec| spec.name).collect());
+        let mut topology = Self { topics, written, source_partitions: Vec::new(), shuffle_partitions: Vec::new() };
         topology.source_partitions = read.into_iter().flat_map(|topic| topology.partitions_of(topic)).collect();
         if shards > 1 && plan.graph.depth() > 0 {
             topology.shuffle_partitions =
                 (0..shards as i32).map(|shard| Partition::new(&generation.shuffle_topic(), shard)).collect();
         }
-        for TopicSpec { name, .. } in written {
-            topology.batch_limits.insert(name.clone(), admin.batch_limit(&name)?);
-        }
         Ok(topology)
     }
 
     pub(crate) fn partitions_of(&self, topic: &str) -> Vec<Partition> {
-        (0..self.partitions.get(topic).copied().unwrap_or(0) as i32).map(|index| Partition::new(topic, index)).collect()
+        (0..self.topics.get(topic).map_or(0, |facts| facts.partitions) as i32)
+            .map(|index| Partition::new(topic, index))
+            .collect()
     }
 
-    /// Whether the job's topics still exist, with the partitions that they had.
-    pub(crate) fn matches(&self, topics: &BTreeMap<String, usize>) -> bool {
-        self.partitions.iter().all(|(name, count)| topics.get(name) == Some(count))
+    pub(crate) fn id_of(&self, topic: &str) -> u128 {
+        self.topics.get(topic).map_or(0, |facts| facts.id)
+    }
+
+    /// Whether the job's topics are still the same ones, with the partitions that they had.
+    pub(crate) fn is_current(&self, admin: &Admin) -> Result<bool> {
+        Ok(admin.describe(self.topics.keys())? == self.topics)
     }
 }
 

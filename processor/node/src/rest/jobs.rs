@@ -50,7 +50,7 @@ pub(super) struct JobList {
 /// List the jobs.
 #[utoipa::path(get, path = "/v1/jobs", responses((status = 200, description = "Every job", body = JobList)))]
 pub(super) async fn list(State(api): State<Api>) -> Result<Json<JobList>, Problem> {
-    Ok(Json(JobList { jobs: join_all(api.jobs().await?.values().map(|job| report(&api, job))).await }))
+    Ok(Json(JobList { jobs: join_all(api.jobs(|_| true).await?.iter().map(|job| report(&api, job))).await }))
 }
 
 /// Describe a job.

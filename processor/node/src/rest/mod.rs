@@ -8,7 +8,6 @@ mod parameters;
 mod problem;
 mod views;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,21 +80,31 @@ impl Api {
     }
 
     /// The jobs, as of some moment after the request arrived at which the broker confirmed them as this node's.
-    async fn jobs(&self) -> Result<BTreeMap<String, Arc<Job>>, Problem> {
+    async fn jobs(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Arc<Job>>, Problem> {
         self.check_started()?;
         let confirmed = self.blocking(|node| node.control.confirm_placement()).await?.map_err(Problem::unavailable)?;
         let mut running = self.node.running.subscribe();
-        let settled = running.wait_for(|running| running.position >= Some(confirmed.position));
-        match tokio::time::timeout(SETTLE_TIMEOUT, settled).await {
-            Ok(Ok(running)) if confirmed.jobs.keys().all(|name| running.jobs.contains_key(name)) => {
-                Ok(running.jobs.clone())
+        let started = async {
+            loop {
+                let jobs: Option<Vec<_>> = {
+                    let running = running.borrow_and_update();
+                    let is_newer = running.position > Some(confirmed.position);
+                    let find = |name| {
+                        running.jobs.get(name).filter(|job| is_newer || confirmed.holds(&job.generation)).cloned()
+                    };
+                    confirmed.jobs.keys().filter(|name| wanted(name)).map(find).collect()
+                };
+                if jobs.is_some() || running.changed().await.is_err() {
+                    return jobs;
+                }
             }
-            _ => Err(Problem::unavailable("jobs are being started or stopped")),
-        }
+        };
+        let jobs = tokio::time::timeout(SETTLE_TIMEOUT, started).await.ok().flatten();
+        jobs.ok_or_else(|| Problem::unavailable("jobs are being started or stopped"))
     }
 
     async fn job(&self, name: &str) -> Result<Arc<Job>, Problem> {
-        self.jobs().await?.remove(name).ok_or_else(|| no_such_job(name))
+        self.jobs(|other| other == name).await?.pop().ok_or_else(|| no_such_job(name))
     }
 }
 

@@ -70,7 +70,7 @@ pub(super) async fn health() -> &'static str {
     (status = 503, description = "Not now", body = Problem, content_type = "application/problem+json"),
 ))]
 pub(super) async fn readiness(State(api): State<Api>) -> Result<&'static str, Problem> {
-    api.jobs().await.map(|_| "ready\n")
+    api.jobs(|_| false).await.map(|_| "ready\n")
 }
 
 /// Give metrics, in Prometheus's text format.

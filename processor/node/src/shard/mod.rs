@@ -9,6 +9,7 @@ mod shuffle;
 mod sources;
 mod steps;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +28,9 @@ use crate::worker::{Stop, waker};
 const FETCH_RECORDS: usize = 4096;
 /// The producer's usual batch, which is below a broker's usual limit.
 const PRODUCE_BATCH_BYTES: usize = 1_000_000;
+
+/// The `max.message.bytes` of each topic that users own and the job writes. Read at each takeover, as it can change.
+type BatchLimits = BTreeMap<String, usize>;
 
 pub(crate) struct ShardContext {
     pub(crate) node: Arc<Node>,
@@ -83,16 +87,18 @@ pub(crate) fn run(context: &ShardContext, stop: &Stop) {
 }
 
 fn own(context: &ShardContext, stop: &Stop) -> Result<()> {
-    let writer = fence(context, stop)?;
+    let limit = |topic: &String| anyhow::Ok((topic.clone(), context.node.control.admin.batch_limit(topic)?));
+    let limits = context.topology.written.iter().map(limit).collect::<Result<_>>()?;
+    let writer = fence(context, &limits, stop)?;
     context.publish(|status| status.phase = Phase::Restoring);
     restore(context, stop)?;
-    Steps::open(context, writer)?.run(stop)
+    Steps::open(context, writer, &limits)?.run(stop)
 }
 
 /// A node that has lost its shards must not fence their new owner, or else the two would take turns for ever. It can
 /// be paused between asking and fencing, so it asks again before it commits anything that the new owner would miss.
-fn fence(context: &ShardContext, stop: &Stop) -> Result<TransactionalWriter> {
-    let (generation, limits) = (&context.job.generation, &context.topology.batch_limits);
+fn fence(context: &ShardContext, limits: &BatchLimits, stop: &Stop) -> Result<TransactionalWriter> {
+    let generation = &context.job.generation;
     let batch_bytes = limits.values().copied().fold(PRODUCE_BATCH_BYTES, usize::min);
     context.confirm_ownership()?;
     let writer = TransactionalWriter::fence(
@@ -113,7 +119,8 @@ fn restore(context: &ShardContext, stop: &Stop) -> Result<()> {
     let (control, store, changelog) = (&context.node.control, context.store(), context.changelog());
     let started = SystemTime::now();
     let end = control.admin.offsets(std::slice::from_ref(&changelog), Mark::HighWatermark)?[0];
-    let start = store.begin_restore(end, started)?;
+    let start = store.begin_restore(started)?;
+    ensure!(start <= end, "{changelog} has lost records of the job's state: delete the job and deploy it again");
     if start < end {
         tracing::info!(
             "job {}, shard {}: replaying changelog offsets {start} to {end}",

@@ -8,9 +8,9 @@ use trift_client::{OutRecord, Transaction};
 use trift_connectors::{Encoder, SinkSpec, print_lines};
 use trift_dataflow::{Batch, Changes, Graph, NodeId, RejectKind, Shard};
 
-use super::ShardContext;
 use super::dead_letters::{DeadLetters, Letter, Origin};
 use super::shuffle::ShuffleOutput;
+use super::{BatchLimits, ShardContext};
 
 /// A batch's header and one record's framing, at their largest.
 const RECORD_OVERHEAD_BYTES: usize = 100;
@@ -42,9 +42,9 @@ enum Sink {
 pub(super) type Origins<'a> = &'a dyn Fn(u32) -> Origin<'a>;
 
 impl Outbox {
-    pub(super) fn open(context: &ShardContext) -> Result<Self> {
+    pub(super) fn open(context: &ShardContext, limits: &BatchLimits) -> Result<Self> {
         let room_in = |topic: &String| {
-            let limit = context.topology.batch_limits.get(topic).context("a sink's topic is unknown")?;
+            let limit = limits.get(topic).context("a sink's topic is unknown")?;
             anyhow::Ok((*limit).min(trift_config::job::MAX_INTERNAL_RECORD_BYTES).saturating_sub(RECORD_OVERHEAD_BYTES))
         };
         let mut sinks = Vec::new();

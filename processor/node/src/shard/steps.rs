@@ -9,10 +9,10 @@ use anyhow::Result;
 use trift_client::{OutRecord, Partition, TransactionalWriter};
 use trift_dataflow::{Changes, Durability, NodeId, Shard};
 
-use super::ShardContext;
 use super::outbox::Outbox;
 use super::shuffle::ShuffleInput;
 use super::sources::{self, Feed, Flow, Input};
+use super::{BatchLimits, ShardContext};
 use crate::job::Phase;
 use crate::names;
 use crate::worker::Stop;
@@ -40,10 +40,9 @@ pub(super) struct Steps<'a> {
 }
 
 impl<'a> Steps<'a> {
-    pub(super) fn open(context: &'a ShardContext, writer: TransactionalWriter) -> Result<Self> {
+    pub(super) fn open(context: &'a ShardContext, writer: TransactionalWriter, limits: &BatchLimits) -> Result<Self> {
         let durability = Durability {
             store: context.store().clone(),
-            cache_bytes: context.node.state.cache_bytes_per_shard(),
             fired_per_step: FIRED_PER_STEP,
             idle_timeout: context.plan.settings.idle_timeout.unwrap_or_default(),
         };
@@ -58,7 +57,7 @@ impl<'a> Steps<'a> {
             )?,
             inputs: inputs.collect::<Result<_>>()?,
             shuffle: ShuffleInput::open(context)?,
-            outbox: Outbox::open(context)?,
+            outbox: Outbox::open(context, limits)?,
             group_offsets: BTreeMap::new(),
             opened: Instant::now(),
             context,
@@ -129,6 +128,9 @@ impl<'a> Steps<'a> {
         for (source, input) in &mut self.inputs {
             self.shard.advance(*source, input.progress(now));
         }
+        if self.context.job.shards.iter().any(|peer| peer.borrow().phase != Phase::Running) {
+            self.shard.doubt_idleness(now);
+        }
         self.shard.flush(now)?;
         let mut changes = self.outbox.take_effects(&mut self.shard, None)?;
         self.inputs.iter_mut().for_each(|(_, input)| input.checkpoint(&mut changes));
@@ -139,8 +141,9 @@ impl<'a> Steps<'a> {
         }
         let began = SystemTime::now();
         let next_offset = self.commit(&changes)?.map(|last| last + 1);
-        let store = self.context.store();
-        store.apply(&changes, next_offset, self.context.node.state.cache_bytes_per_shard())?;
+        let (store, cache_bytes) = (self.context.store(), self.context.node.state.cache_bytes_per_shard());
+        store.apply(&changes, next_offset, cache_bytes)?;
+        self.shard.limit_caches(cache_bytes);
         store.mark_current(began);
         self.outbox.committed();
         Ok(true)

@@ -66,13 +66,13 @@ impl ShardStore {
         Ok(Self { database, keyspace, recent: Mutex::new(recent) })
     }
 
-    /// Gives the offset from which to replay a changelog that now ends at `end`.
+    /// Gives the offset from which to replay the changelog.
     ///
     /// State so old that the changelog may have dropped its deletions is discarded, or deleted keys would come back.
-    pub(crate) fn begin_restore(&self, end: i64, now: SystemTime) -> Result<i64> {
+    pub(crate) fn begin_restore(&self, now: SystemTime) -> Result<i64> {
         let mut recent = self.recent.lock();
         let age = Duration::from_secs(seconds(now).saturating_sub(recent.position.caught_up_s));
-        if age > TOMBSTONE_RETENTION / 2 || recent.position.offset > end {
+        if age > TOMBSTONE_RETENTION / 2 {
             if !self.keyspace.is_empty()? {
                 self.keyspace.clear()?;
             }

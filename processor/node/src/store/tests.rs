@@ -19,7 +19,7 @@ fn put(key: &[u8], value: &[u8]) -> Changes {
 
 fn serving(state: &LocalState, name: &str) -> Arc<ShardStore> {
     let store = state.store(name).unwrap();
-    store.begin_restore(i64::MAX, SystemTime::now()).unwrap();
+    store.begin_restore(SystemTime::now()).unwrap();
     store.mark_current(SystemTime::now());
     store
 }
@@ -63,23 +63,21 @@ fn a_restart_replays_from_the_position_saved_with_the_entries() {
     }
     let state = LocalState::open(folder.path(), 1 << 20).unwrap();
     let (store, key) = (state.store("shard").unwrap(), keyspace(0).store_key(b"k"));
-    assert_eq!(store.begin_restore(9, SystemTime::now()).unwrap(), 5);
+    assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), 5);
     assert_eq!(store.get(&key).unwrap().unwrap(), b"saved");
     assert!(store.read(&key).unwrap_err().is::<NotServing>());
 }
 
 #[test]
-fn state_that_is_too_old_or_ahead_of_its_changelog_is_discarded() {
+fn state_that_may_have_missed_deletions_is_discarded() {
     let folder = tempfile::tempdir().unwrap();
     let state = LocalState::open(folder.path(), 1 << 20).unwrap();
-    let later = SystemTime::now() + TOMBSTONE_RETENTION / 2 + Duration::from_secs(600);
-    for (name, end, now) in [("old", 9, later), ("ahead", 4, SystemTime::now())] {
-        let store = serving(&state, name);
-        store.apply(&put(b"on disk", b"v"), Some(4), 0).unwrap();
-        store.apply(&put(b"in memory", b"v"), Some(5), usize::MAX).unwrap();
-        assert_eq!(store.begin_restore(end, now).unwrap(), 0);
-        assert_eq!(store.scan(keyspace(0).prefix(), &[], 9).unwrap(), []);
-    }
+    let store = serving(&state, "shard");
+    store.apply(&put(b"on disk", b"v"), Some(4), 0).unwrap();
+    store.apply(&put(b"in memory", b"v"), Some(5), usize::MAX).unwrap();
+    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION / 3).unwrap(), 5);
+    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION).unwrap(), 0);
+    assert_eq!(store.scan(keyspace(0).prefix(), &[], 9).unwrap(), []);
 }
 
 #[test]

@@ -97,6 +97,6 @@ impl GroupCache {
     }
 
     pub(super) fn pending_bytes(&self) -> usize {
-        self.dirty.len() * (self.groups.memory_bytes() / self.groups.len().max(1))
+        self.dirty.len() * self.groups.group_bytes()
     }
 }

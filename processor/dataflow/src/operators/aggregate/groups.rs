@@ -5,6 +5,7 @@ use arrow::datatypes::Int64Type;
 
 use super::lanes::{Lane, LaneKind, Sum};
 use crate::key_table::KeyTable;
+use crate::operators::{BATCH_BYTES, BATCH_ROWS};
 
 /// The first lane always counts the group's rows.
 pub(super) struct Groups {
@@ -55,10 +56,14 @@ impl Groups {
         self.keys.memory_bytes() + self.lanes().map(|lane| lane.memory_bytes()).sum::<usize>()
     }
 
-    /// How many groups make a batch. Fewer when they are large, as a column of bytes holds at most 2 GiB.
+    /// The mean size of a group, and at least 1.
+    pub(super) fn group_bytes(&self) -> usize {
+        (self.memory_bytes() / self.len().max(1)).max(1)
+    }
+
+    /// How many groups make a batch.
     pub(super) fn batch_len(&self) -> usize {
-        const BATCH_BYTES: usize = 16 << 20;
-        (BATCH_BYTES * self.len() / self.memory_bytes().max(1)).clamp(1, crate::operators::BATCH_ROWS)
+        (BATCH_BYTES / self.group_bytes()).clamp(1, BATCH_ROWS)
     }
 
     fn lanes(&self) -> impl Iterator<Item = &dyn Lane> {

@@ -19,6 +19,8 @@ use crate::state::{Backing, Changes};
 
 /// The bytes of an encoded BIGINT.
 const END_LEN: usize = 9;
+/// A larger group takes more of a step's allowance.
+const ORDINARY_GROUP_BYTES: usize = 256;
 
 pub(crate) struct WindowTotals {
     layout: Layout,
@@ -132,13 +134,15 @@ impl Receiver for WindowTotals {
             let groups = window.next_groups(end, allowance.min(BATCH_ROWS), &self.layout, &self.backing)?;
             let cache = &mut window.cache;
             let (keys, totals) = (cache.groups.keys.keys(&groups), cache.groups.totals(&groups));
+            allowance =
+                allowance.saturating_sub(groups.len() * cache.groups.group_bytes().div_ceil(ORDINARY_GROUP_BYTES));
             cache.touch(&groups);
             groups.iter().for_each(|&group| cache.groups.reset(group));
             if window.is_drained() && window.cache.complete {
                 first.remove().cache.checkpoint(&self.backing, changes)?;
             }
             self.touched.insert(end);
-            allowance -= groups.len();
+
             batches.push(self.rows(end, &keys, &totals)?);
         }
         for end in std::mem::take(&mut self.touched) {

@@ -10,7 +10,7 @@ use trift_dataflow::{Changes, Keyspace, OperatorId, Store};
 
 const STARTED: &[u8] = b"";
 
-/// Stored as its three numbers, of 8 big-endian bytes each.
+/// Stored as its numbers in turn, big-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bookmark {
     /// The next offset, byte or row.
@@ -18,11 +18,13 @@ pub(super) struct Bookmark {
     pub(super) watermark: i64,
     /// The lines before `position`, in a file.
     pub(super) lines: i64,
+    /// The id of the topic that `position` is an offset of.
+    pub(super) topic_id: u128,
 }
 
 impl Bookmark {
     pub(super) fn at(position: i64) -> Self {
-        Self { position, watermark: i64::MIN, lines: 0 }
+        Self { position, watermark: i64::MIN, lines: 0, topic_id: 0 }
     }
 }
 
@@ -37,11 +39,13 @@ impl Bookmarks {
     pub(super) fn load(store: &dyn Store, source: OperatorId) -> Result<Self> {
         let (keyspace, mut marks) = (Keyspace::of_shard(source), BTreeMap::new());
         for (key, value) in store.scan(keyspace.prefix(), keyspace.prefix(), usize::MAX)? {
-            let (&[position, watermark, lines], []) = value.as_chunks() else {
+            let (numbers, topic_id) = value.split_last_chunk().unwrap_or((&[], &[0; 16]));
+            let (&[position, watermark, lines], []) = numbers.as_chunks() else {
                 bail!("a stored input position is damaged")
             };
             let [position, watermark, lines] = [position, watermark, lines].map(i64::from_be_bytes);
-            marks.insert(key[Keyspace::LEN..].to_vec(), Bookmark { position, watermark, lines });
+            let mark = Bookmark { position, watermark, lines, topic_id: u128::from_be_bytes(*topic_id) };
+            marks.insert(key[Keyspace::LEN..].to_vec(), mark);
         }
         let mut bookmarks = Self { keyspace, first_start: marks.is_empty(), marks, moved: BTreeSet::new() };
         bookmarks.set(STARTED, Bookmark::at(0));
@@ -69,13 +73,9 @@ impl Bookmarks {
 
     pub(super) fn checkpoint(&mut self, changes: &mut Changes) {
         for name in std::mem::take(&mut self.moved) {
-            let Bookmark { position, watermark, lines } = self.marks[&name];
-            changes.write(
-                0,
-                self.keyspace,
-                &name,
-                Some([position, watermark, lines].map(i64::to_be_bytes).as_flattened()),
-            );
+            let Bookmark { position, watermark, lines, topic_id } = self.marks[&name];
+            let numbers = [position, watermark, lines].map(i64::to_be_bytes);
+            changes.write(0, self.keyspace, &name, Some(&[numbers.as_flattened(), &topic_id.to_be_bytes()].concat()));
         }
     }
 }

@@ -16,6 +16,8 @@ use crate::shard::ShardContext;
 use crate::shard::dead_letters::{Origin, Place};
 
 const CHUNK_BYTES: usize = 512 << 10;
+/// For a job whose output can grow with the square of a line's size.
+const SMALL_CHUNK_BYTES: usize = 16 << 10;
 
 pub(super) struct FileInput {
     decoder: Decoder,
@@ -23,6 +25,7 @@ pub(super) struct FileInput {
     /// The last one is being read. A finished file's stored watermark is that of the end of input.
     unfinished: Vec<(PathBuf, Bookmark)>,
     reader: Option<LineReader>,
+    chunk_bytes: usize,
 }
 
 impl FileInput {
@@ -50,7 +53,12 @@ impl FileInput {
             path.display()
         );
         unfinished.reverse();
-        Ok(Self { decoder: Decoder::new(layout), bookmarks, unfinished, reader: None })
+        // A pipe has no position to resume from, and opening one can block for ever.
+        if let Some((file, _)) = unfinished.iter().find(|(file, _)| !file.is_file()) {
+            anyhow::bail!("{} is gone, or is not a regular file", file.display());
+        }
+        let chunk_bytes = if context.plan.graph.multiplies_bytes() { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
+        Ok(Self { decoder: Decoder::new(layout), bookmarks, unfinished, reader: None, chunk_bytes })
     }
 }
 
@@ -63,7 +71,7 @@ impl Input for FileInput {
             Some(reader) => reader,
             none => none.insert(LineReader::open(path, mark.position as u64).with_context(unreadable)?),
         };
-        if let Some(chunk) = reader.next_chunk(CHUNK_BYTES).with_context(unreadable)? {
+        if let Some(chunk) = reader.next_chunk(self.chunk_bytes).with_context(unreadable)? {
             let (lines, lines_before): (Vec<_>, _) = (chunk.lines().collect(), mark.lines as u64);
             lines.iter().for_each(|line| self.decoder.push_line(line));
             feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {

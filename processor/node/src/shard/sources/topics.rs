@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use trift_client::{Admin, Mark, Message, Partition, Reader};
+use trift_config::job::MAX_UNNESTED_BYTES;
 use trift_connectors::{Decoder, Record, RecordLayout, StartAt};
 use trift_dataflow::{Activity, Changes, Progress, WatermarkMerger};
 
@@ -19,6 +20,9 @@ use crate::worker::waker;
 /// How often the broker is asked whether silent partitions really have nothing unread.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Large records make shorter batches, so that a step can end between them.
+const BATCH_BYTES: usize = 8 << 20;
+
 pub(super) struct TopicInput {
     node: Arc<Node>,
     /// `None` where the shard has no partition.
@@ -30,6 +34,7 @@ pub(super) struct TopicInput {
     /// `None` where no window depends on the watermark, or idleness is turned off.
     idle_timeout: Option<Duration>,
     last_idle_check: Duration,
+    multiplies_bytes: bool,
 }
 
 struct Part {
@@ -64,8 +69,17 @@ impl TopicInput {
         let start = if bookmarks.is_first_start() { start } else { &StartAt::Earliest };
         let starts = start_offsets(&context.node.control.admin, &new, start)?.into_iter().map(Bookmark::at);
         let marks = known.into_iter().chain(new.into_iter().zip(starts));
-        let parts: Vec<_> =
-            marks.map(|(partition, mark)| Part { partition, mark, last_record: Duration::ZERO }).collect();
+        let mut parts = Vec::new();
+        for (partition, mark) in marks {
+            let topic_id = context.topology.id_of(&partition.topic);
+            // A job that has read nothing from the former topic has nothing to mistake.
+            ensure!(
+                mark.position == 0 || [0, topic_id].contains(&mark.topic_id),
+                "topic `{}` was deleted and made again, so the job's offsets mean nothing in it: delete the job and deploy it again",
+                partition.topic
+            );
+            parts.push(Part { partition, mark: Bookmark { topic_id, ..mark }, last_record: Duration::ZERO });
+        }
 
         let from: Vec<_> = parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect();
         let reader =
@@ -76,7 +90,17 @@ impl TopicInput {
             watermarks.update(index, Progress::active(part.mark.watermark), Duration::ZERO);
         }
         let (node, decoder) = (context.node.clone(), Decoder::new(layout));
-        Ok(Self { node, reader, decoder, parts, bookmarks, watermarks, idle_timeout, last_idle_check: Duration::ZERO })
+        Ok(Self {
+            node,
+            reader,
+            decoder,
+            parts,
+            bookmarks,
+            watermarks,
+            idle_timeout,
+            last_idle_check: Duration::ZERO,
+            multiplies_bytes: context.plan.graph.multiplies_bytes(),
+        })
     }
 
     /// The end of a fetch proves nothing: it is the stable offset, and an open transaction may hold records behind it.
@@ -102,17 +126,25 @@ impl TopicInput {
 impl Input for TopicInput {
     fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow> {
         let Some(reader) = &mut self.reader else { return Ok(Flow::Drained) };
-        let fetched = reader.fetch(FETCH_RECORDS)?;
+        let mut bytes = 0;
+        let fetched = reader.fetch_while(FETCH_RECORDS, |message| {
+            let size = message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
+            // An element takes at least two bytes, and its share of the row's output is weighed against a larger limit.
+            bytes += if self.multiplies_bytes {
+                size + size * (size / 2) / (MAX_UNNESTED_BYTES / BATCH_BYTES)
+            } else {
+                size
+            };
+            bytes < BATCH_BYTES
+        })?;
         for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
             let index = records[0].partition();
             let Part { partition, mark, last_record } = &mut self.parts[index];
-            for run in by_size(records) {
-                run.iter().for_each(|message| self.decoder.push(&record(partition, message)));
-                feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
-                    let Record { key, value, topic, partition, offset, .. } = record(partition, &run[origin as usize]);
-                    Origin { place: Place::Topic { topic, partition, offset }, key, value }
-                })?;
-            }
+            records.iter().for_each(|message| self.decoder.push(&record(partition, message)));
+            feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
+                let Record { key, value, topic, partition, offset, .. } = record(partition, &records[origin as usize]);
+                Origin { place: Place::Topic { topic, partition, offset }, key, value }
+            })?;
             *last_record = now;
             self.watermarks.update(index, Progress::active(mark.watermark), now);
         }
@@ -141,22 +173,6 @@ impl Input for TopicInput {
     fn positions(&self) -> Vec<(Partition, i64)> {
         self.parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect()
     }
-}
-
-/// Cuts a run of large records short, as a column of text holds at most 2 GiB.
-fn by_size<'a, 'b>(mut records: &'a [Message<'b>]) -> impl Iterator<Item = &'a [Message<'b>]> {
-    const BATCH_BYTES: usize = 8 << 20;
-    std::iter::from_fn(move || {
-        let mut bytes = 0;
-        let fitting = records.iter().take_while(|message| {
-            let size = message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
-            let before = bytes;
-            bytes += size;
-            before < BATCH_BYTES
-        });
-        let len = fitting.count();
-        records.split_off(..len).filter(|run| !run.is_empty())
-    })
 }
 
 fn record<'a>(partition: &'a Partition, message: &'a Message<'_>) -> Record<'a> {
