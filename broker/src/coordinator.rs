@@ -140,7 +140,9 @@ impl<M: Machine> Turn<'_, M> {
 
     fn append(&self, batch: Batch) -> Result<Offset, ErrorCode> {
         match self.coordinator.partition.append(batch) {
-            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::NOT_ENOUGH_REPLICAS) => {
+                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+            }
             appended => appended.map(|(offset, _)| offset),
         }
     }

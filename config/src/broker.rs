@@ -51,6 +51,9 @@ pub mod limits {
     /// The bytes of one connection's unanswered requests. At the bound the broker stops reading from it.
     pub const MAX_BYTES_IN_FLIGHT: usize = MAX_REQUEST_BYTES;
 
+    /// What a partition holds in memory while it waits for its disks. Beyond it writes are refused, and may be retried.
+    pub const MAX_UNCOMMITTED_BYTES: usize = 256 << 20;
+
     /// A record batch, where its topic sets no `max.message.bytes`. Kafka's default, which clients assume.
     pub const DEFAULT_MAX_BATCH_BYTES: usize = (1 << 20) + 12;
 

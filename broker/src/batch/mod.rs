@@ -144,6 +144,11 @@ impl Batch {
         if self.bytes.starts_with(&prefix) { self.bytes } else { [&prefix, rest].concat().into() }
     }
 
+    /// The same batch in memory of its own.
+    pub(crate) fn copied(&self) -> Self {
+        Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }

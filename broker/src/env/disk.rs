@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, IoSlice, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::node_store::{NodeStore, SledStore};
 
@@ -61,6 +62,21 @@ impl dyn Disk {
 
 pub(super) struct LocalDisk;
 
+/// Connections can use up the process's handles for a while. That must only delay a write, not fail its partition.
+fn with_handle(open: impl Fn() -> io::Result<fs::File>) -> io::Result<fs::File> {
+    const PAUSE: Duration = Duration::from_millis(50);
+    const ATTEMPTS: usize = 1200;
+    for _ in 1..ATTEMPTS {
+        match open() {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                std::thread::sleep(PAUSE)
+            }
+            opened => return opened,
+        }
+    }
+    open()
+}
+
 impl Disk for LocalDisk {
     fn offload(&self, job: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(job);
@@ -77,7 +93,7 @@ impl Disk for LocalDisk {
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        fs::File::open(path)?.sync_all()
+        with_handle(|| fs::File::open(path))?.sync_all()
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
@@ -93,8 +109,9 @@ impl Disk for LocalDisk {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         let create = access == Access::Create;
-        let file =
-            fs::File::options().read(true).write(access != Access::Read).create(create).truncate(create).open(path);
+        let mut options = fs::File::options();
+        options.read(true).write(access != Access::Read).create(create).truncate(create);
+        let file = with_handle(|| options.open(path));
         Ok(Box::new(file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?))
     }
 

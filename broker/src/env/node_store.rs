@@ -27,6 +27,13 @@ pub(super) struct SledStore {
 
 impl SledStore {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
+        // sled takes a snapshot that it never finished writing for its latest, and then refuses to open.
+        for entry in std::fs::read_dir(path)? {
+            let file = entry?.path();
+            if file.extension().is_some_and(|extension| extension == "generating") {
+                std::fs::remove_file(file)?;
+            }
+        }
         let config = || sled::Config::new().path(path).cache_capacity(1 << 20).flush_every_ms(None);
         // After `close`, sled's own threads hold its file lock a moment longer.
         let mut attempts = 0;

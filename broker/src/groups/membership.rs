@@ -75,6 +75,8 @@ pub(crate) struct Roster {
 #[derive(Debug, Default)]
 pub(super) struct Effects {
     pub(super) store: Option<Roster>,
+    /// A static member's former and new id. The stored roster must show it, or a restart would fence the wrong one.
+    pub(super) replaced: Option<(String, String)>,
     pub(super) answers: Vec<(Ticket, Result<Roster, ErrorCode>)>,
 }
 
@@ -219,6 +221,7 @@ impl Membership {
         match self.members.get_mut(index) {
             Some(earlier) => {
                 let is_same = earlier.profile.id == member.profile.id;
+                effects.replaced = (!is_same).then(|| (earlier.profile.id.clone(), member.profile.id.clone()));
                 let code = if is_same { ErrorCode::REBALANCE_IN_PROGRESS } else { ErrorCode::FENCED_INSTANCE_ID };
                 effects.answers.extend(std::mem::replace(earlier, member).waiting.map(|ticket| (ticket, Err(code))));
             }

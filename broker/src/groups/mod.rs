@@ -76,7 +76,10 @@ impl Groups {
     }
 
     fn perform(&self, turn: &mut Turn<'_, GroupShard>, group: &str, effects: Effects) {
-        let record = effects.store.map(|roster| (Key::Roster(group.into()), Some(Value::Roster(roster))));
+        let renamed =
+            || effects.replaced.and_then(|(former, new)| turn.machine.stored_with_member_renamed(group, &former, &new));
+        let record =
+            effects.store.or_else(renamed).map(|roster| (Key::Roster(group.into()), Some(Value::Roster(roster))));
         let stored = turn.write(None, record.into_iter().collect());
         for (ticket, answer) in effects.answers {
             if let Some(waiter) = self.waiting.lock().remove(&ticket) {

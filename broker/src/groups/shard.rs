@@ -87,6 +87,14 @@ impl GroupShard {
         changed
     }
 
+    /// Decides, and changes nothing.
+    pub(super) fn stored_with_member_renamed(&self, group: &str, former: &str, new: &str) -> Option<Roster> {
+        let mut roster = self.stored.get(group)?.clone();
+        let ids = roster.members.iter_mut().map(|(profile, _)| &mut profile.id).chain([&mut roster.leader]);
+        ids.filter(|id| *id == former).for_each(|id| new.clone_into(id));
+        Some(roster)
+    }
+
     /// The groups that have had members, or have offsets.
     pub(super) fn group_ids(&self) -> BTreeSet<Arc<str>> {
         self.live.keys().chain(self.offsets.groups()).cloned().collect()

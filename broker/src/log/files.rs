@@ -131,8 +131,11 @@ impl Files {
             *file_size = position + padding as u64;
         }
         let mut file = self.disk.open(&path, Access::Write)?;
-        file.write_at(start.position, &parts)?;
-        file.sync()?;
+        if let Err(error) = file.write_at(start.position, &parts).and_then(|()| file.sync()) {
+            // The kernel may keep the pages and mark them clean. A restart would then take them for durable.
+            drop(file.truncate(start.position));
+            return Err(error);
+        }
         let mut segments = self.segments.write();
         let last = segments.last_mut().expect("a log has a segment");
         frames.iter().for_each(|frame| last.extend(&frame.header));

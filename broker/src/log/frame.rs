@@ -129,12 +129,17 @@ pub(super) struct FrameReader {
     /// The bytes from `position` on that were read already.
     ahead: Bytes,
     chunk_bytes: usize,
+    bytes_read: usize,
 }
 
 impl FrameReader {
     pub(super) fn open(disk: &dyn Disk, path: PathBuf, start: u64, end: u64, chunk_bytes: usize) -> io::Result<Self> {
         let file = disk.open(&path, Access::Read)?;
-        Ok(Self { file, path, position: start, end, ahead: Bytes::new(), chunk_bytes })
+        Ok(Self { file, path, position: start, end, ahead: Bytes::new(), chunk_bytes, bytes_read: 0 })
+    }
+
+    pub(super) fn bytes_read(&self) -> usize {
+        self.bytes_read
     }
 
     pub(super) fn position(&self) -> u64 {
@@ -186,6 +191,7 @@ impl FrameReader {
             // One header more spares the next `peek` a read of its own after a large frame.
             let length = left.min((needed + HEADER_BYTES as u64).max(self.chunk_bytes as u64));
             self.ahead = self.file.read_at(self.position, length as usize)?.into();
+            self.bytes_read += self.ahead.len();
         }
         Ok(())
     }

@@ -89,6 +89,10 @@ impl Files {
         match read() {
             // What precedes damage is still served. The read that starts at the damage reports it.
             Err(error) if batches.is_empty() => Err(error),
+            // Batches share the memory of a whole read, which no budget counts.
+            _ if 2 * batches.iter().map(Batch::size).sum::<usize>() < frames.bytes_read() => {
+                Ok(batches.iter().map(Batch::copied).collect())
+            }
             _ => Ok(batches),
         }
     }

@@ -52,7 +52,7 @@ pub(crate) struct Log {
 }
 
 /// Invariant: `recent` is consecutive, ends before `next_index`, and holds every entry that is not synced yet.
-/// Its size is bounded by the requests that connections may have in flight.
+/// The sequencer bounds its size.
 struct Queue {
     recent: VecDeque<Entry>,
     next_index: LogIndex,

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
+use trift_config::broker::limits::MAX_UNCOMMITTED_BYTES;
 
 use sequencer::Sequencer;
 use state::PartitionState;
@@ -88,7 +89,6 @@ impl Replica for Committed {
 struct Leader {
     reign: Reign,
     sequencer: Sequencer,
-    /// Bounded by the requests that connections may have in flight.
     proposals: mpsc::UnboundedSender<Batch>,
 }
 
@@ -164,6 +164,10 @@ impl Partition {
     pub(crate) fn append(&self, batch: Batch) -> Result<(Offset, Commit), ErrorCode> {
         let mut leader = self.leader.lock();
         let leader = leader.as_mut().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+        // A request that times out leaves its batch queued, so the limits on connections do not bound this.
+        if leader.sequencer.uncommitted_bytes(self.bounds().committed) > MAX_UNCOMMITTED_BYTES {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        }
         let (offset, batch) = leader.sequencer.sequence(batch)?;
         if let Some(batch) = batch {
             leader.proposals.send(batch).map_err(|_| ErrorCode::NOT_LEADER_OR_FOLLOWER)?;

@@ -1,5 +1,7 @@
 //! Gives batches their offsets before Raft sees them, so that appends need not wait for one another's commits.
 
+use std::collections::VecDeque;
+
 use super::producers::{Producers, Verdict};
 use super::state::PartitionState;
 use crate::batch::Batch;
@@ -11,16 +13,27 @@ pub(super) struct Sequencer {
     term: Term,
     next_offset: Offset,
     producers: Producers,
+    /// The end offset and size of each batch that was not yet committed when last looked at, and their total size.
+    uncommitted: VecDeque<(Offset, usize)>,
+    uncommitted_bytes: usize,
 }
 
 impl Sequencer {
     /// `state` must cover the whole log.
     pub(super) fn new(term: Term, state: &PartitionState) -> Self {
-        Self { term, next_offset: state.bounds().committed, producers: state.producers.clone() }
+        let (next_offset, producers) = (state.bounds().committed, state.producers.clone());
+        Self { term, next_offset, producers, uncommitted: VecDeque::new(), uncommitted_bytes: 0 }
     }
 
     pub(super) fn next_offset(&self) -> Offset {
         self.next_offset
+    }
+
+    pub(super) fn uncommitted_bytes(&mut self, committed: Offset) -> usize {
+        while let Some((_, bytes)) = self.uncommitted.pop_front_if(|(end, _)| *end <= committed) {
+            self.uncommitted_bytes -= bytes;
+        }
+        self.uncommitted_bytes
     }
 
     /// Returns the batch's offset, and the batch itself unless the log has no need of it.
@@ -32,6 +45,8 @@ impl Sequencer {
                 batch.assign(self.next_offset, self.term);
                 self.next_offset = batch.end_offset();
                 self.producers.apply(&batch);
+                self.uncommitted.push_back((batch.end_offset(), batch.size()));
+                self.uncommitted_bytes += batch.size();
                 Ok((batch.base_offset(), Some(batch)))
             }
         }

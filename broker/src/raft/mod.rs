@@ -102,7 +102,8 @@ impl<R: Replica> Group<R> {
             storage.found(BTreeSet::from([host.id])).await?;
         }
         let raft = Raft::new(host.id, config, network::NoPeers, storage, machine.clone());
-        let raft = raft.await.map_err(io::Error::other)?;
+        // Starting only reads, so what stops it is damage.
+        let raft = raft.await.map_err(|error| damage(host.folder.join(name).display(), error))?;
         let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect::<Vec<_>>());
         if !voters.await.map_err(io::Error::other)?.contains(&host.id) {
             return Err(damage(host.folder.join(name).display(), "it was written by another node"));

@@ -127,3 +127,11 @@ async fn a_damaged_checkpoint_is_rebuilt_from_the_log() {
     let lab = restart_after("checkpoint", |disk, path| disk.tamper(path, |bytes| bytes[13] ^= 1)).await.unwrap();
     assert_eq!(lab.client().read("t", 0).await.unwrap(), ["kept"]);
 }
+
+#[tokio::test]
+async fn a_snapshot_that_the_node_store_never_finished_is_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    Broker::start(on_disk(folder.path())).await.unwrap().shutdown().await;
+    fs::write(folder.path().join("node/snap.FFFFFFFFFFFFFFF0.generating"), "").unwrap();
+    Broker::start(on_disk(folder.path())).await.unwrap().shutdown().await;
+}

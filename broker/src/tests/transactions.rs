@@ -49,6 +49,8 @@ async fn a_batch_that_arrives_after_its_abort_is_refused() {
     let producer = client.init(Some(TRANSACTIONAL_ID)).await.unwrap();
     client.transact(producer, 0, 0, false).await.unwrap();
     assert_eq!(client.produce("t", 0, transactional(producer, 1, "late")).await, Err(ErrorCode::INVALID_TXN_STATE));
+    client.add(producer, 1).await.unwrap();
+    assert_eq!(client.produce("t", 0, transactional(producer, 1, "late")).await, Err(ErrorCode::INVALID_TXN_STATE));
     client.produce("t", 0, plain(&["after"])).await.unwrap();
     assert_eq!(client.read("t", 0).await.unwrap(), ["after"]);
 }

@@ -152,7 +152,10 @@ impl TransactionShard {
         let (deadline_ms, participants) = match &stored.phase {
             Phase::Open { participants, .. } if participants.is_superset(added) => return Ok(None),
             Phase::Open { deadline_ms, participants } => (*deadline_ms, participants | added),
-            Phase::Decided(last) if last.participants.len() <= MAX_INHERITED_PARTICIPANTS => {
+            // After an abort a batch of the last transaction may still be on its way, and must not get in.
+            Phase::Decided(last)
+                if last.outcome == Outcome::Commit && last.participants.len() <= MAX_INHERITED_PARTICIPANTS =>
+            {
                 (now_ms + stored.timeout_ms, &last.participants | added)
             }
             Phase::Decided(_) | Phase::Unused => (now_ms + stored.timeout_ms, added.clone()),

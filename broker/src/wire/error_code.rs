@@ -15,6 +15,7 @@ impl ErrorCode {
     pub(crate) const OFFSET_METADATA_TOO_LARGE: Self = Self(12);
     pub(crate) const COORDINATOR_NOT_AVAILABLE: Self = Self(15);
     pub(crate) const INVALID_TOPIC: Self = Self(17);
+    pub(crate) const NOT_ENOUGH_REPLICAS: Self = Self(19);
     pub(crate) const INVALID_REQUIRED_ACKS: Self = Self(21);
     pub(crate) const ILLEGAL_GENERATION: Self = Self(22);
     pub(crate) const INCONSISTENT_GROUP_PROTOCOL: Self = Self(23);
