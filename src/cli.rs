@@ -188,6 +188,7 @@ impl BrokerFlags {
             node_id: self.node_id,
             auto_create_topics: self.auto_create_topics,
             default_partitions: self.default_partitions,
+            ..BrokerSettings::default()
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use trift_config::broker::limits::{MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, MAX_REQUESTS_IN_FLIGHT};
 
 use crate::api::{self, Client, Reply};
-use crate::env::Accepted;
+use crate::env::Connection;
 use crate::node::{Endpoint, Node};
 
 /// A frame's stated size is believed up to here. Beyond it, memory grows as the bytes arrive.
@@ -21,8 +21,8 @@ const TRUSTED_FRAME_BYTES: usize = 2 << 20;
 /// A reply, with the share of the connection's memory that it holds until it is sent.
 type Queued<'a> = (Reply<Vec<Bytes>>, SemaphorePermit<'a>);
 
-pub(crate) async fn serve(node: Arc<Node>, accepted: Accepted, connection: u64, advertised: Option<Endpoint>) {
-    let Accepted { reader, writer, local, peer } = accepted;
+pub(crate) async fn serve(node: Arc<Node>, accepted: Connection, connection: u64, advertised: Option<Endpoint>) {
+    let Connection { reader, writer, local, peer } = accepted;
     let reached = || Endpoint { host: local.ip().to_canonical().to_string(), port: local.port() };
     let client = Client { connection, peer, broker: advertised.unwrap_or_else(reached) };
     let memory = Semaphore::new(MAX_BYTES_IN_FLIGHT);

@@ -1,5 +1,6 @@
 //! The broker's settings and limits.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// What one broker node is started with.
@@ -19,6 +20,18 @@ pub struct BrokerSettings {
     pub auto_create_topics: bool,
     /// The partitions of a topic whose creator names no count.
     pub default_partitions: i32,
+    /// Where to listen for other brokers, as `HOST:PORT`. `None` for a node that stands alone.
+    pub raft_addr: Option<String>,
+    /// The `HOST:PORT` at which other brokers reach this one. `None` takes its entry in `peers`, or else `raft_addr`.
+    pub advertise_raft: Option<String>,
+    /// The Raft address of each node that founds the cluster, this one included.
+    pub peers: BTreeMap<i32, String>,
+    /// Any member's Raft address, for a node that is added later.
+    pub join: Option<String>,
+    /// A partition's replicas are spread over racks.
+    pub rack: Option<String>,
+    /// How fast this node sends old data to replicas that are catching up, in MiB a second.
+    pub catch_up_mib_per_second: u32,
 }
 
 impl Default for BrokerSettings {
@@ -31,6 +44,12 @@ impl Default for BrokerSettings {
             node_id: 1,
             auto_create_topics: true,
             default_partitions: 1,
+            raft_addr: None,
+            advertise_raft: None,
+            peers: BTreeMap::new(),
+            join: None,
+            rack: None,
+            catch_up_mib_per_second: 100,
         }
     }
 }

@@ -33,6 +33,8 @@ pub(crate) trait Disk: Send + Sync {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove_file(&self, path: &Path) -> io::Result<()>;
+    /// The room left on the file system that holds `path`.
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
     /// Fails with `WouldBlock` while another holds the lock.
     fn lock(&self, path: &Path) -> io::Result<FolderLock>;
     fn open_node_store(&self, path: &Path) -> io::Result<Arc<dyn NodeStore>>;
@@ -121,6 +123,15 @@ impl Disk for LocalDisk {
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    #[allow(unsafe_code)]
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+        let mut found = std::mem::MaybeUninit::<libc::statvfs>::uninit();
+        // SAFETY: both pointers are valid, and a call that succeeds has filled `found`.
+        let found = unsafe { (libc::statvfs(path.as_ptr(), found.as_mut_ptr()) == 0).then(|| found.assume_init()) };
+        found.map(|found| found.f_bavail.saturating_mul(found.f_frsize)).ok_or_else(io::Error::last_os_error)
     }
 
     fn lock(&self, path: &Path) -> io::Result<FolderLock> {

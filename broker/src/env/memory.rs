@@ -15,7 +15,7 @@ use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::{Accepted, Access, Clock, Disk, Env, File, FolderLock, Listener, Network, NodeStore, Random};
+use super::{Access, Clock, Connection, Disk, Env, File, FolderLock, Listener, Network, NodeStore, Random};
 
 /// Unsynced data survives or not in pieces of this size, in any order. Small, so that it tears small frames too.
 const SECTOR_BYTES: usize = 64;
@@ -174,6 +174,10 @@ impl Disk for MemoryDisk {
         Ok(Box::new(()))
     }
 
+    fn free_bytes(&self, _path: &Path) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
     fn open_node_store(&self, _path: &Path) -> io::Result<Arc<dyn NodeStore>> {
         Ok(Arc::new(self.clone()))
     }
@@ -276,6 +280,10 @@ impl Network for MemoryHost {
         *self.port.lock() = Some(port);
         Ok(Box::new(listener))
     }
+
+    async fn connect(&self, _address: &str) -> io::Result<Connection> {
+        Err(io::ErrorKind::NetworkUnreachable.into())
+    }
 }
 
 #[async_trait]
@@ -284,8 +292,8 @@ impl Listener for mpsc::UnboundedReceiver<DuplexStream> {
         Ok(ADDRESS)
     }
 
-    async fn accept(&mut self) -> io::Result<Accepted> {
+    async fn accept(&mut self) -> io::Result<Connection> {
         let (reader, writer) = tokio::io::split(self.recv().await.ok_or(io::ErrorKind::NotConnected)?);
-        Ok(Accepted { reader: Box::new(reader), writer: Box::new(writer), local: ADDRESS, peer: ADDRESS })
+        Ok(Connection { reader: Box::new(reader), writer: Box::new(writer), local: ADDRESS, peer: ADDRESS })
     }
 }

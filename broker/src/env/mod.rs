@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub(crate) use disk::{Access, Disk, File, FolderLock};
-pub(crate) use network::{Accepted, Listener, Network};
+pub(crate) use network::{Connection, Listener, Network};
 pub(crate) use node_store::NodeStore;
 
 use crate::types::Uuid;

@@ -1,27 +1,28 @@
-//! Byte streams from clients.
+//! Byte streams from clients, and between nodes.
 
 use std::io;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 #[async_trait]
 pub(crate) trait Network: Send + Sync {
     async fn listen(&self, address: &str) -> io::Result<Box<dyn Listener>>;
+    async fn connect(&self, address: &str) -> io::Result<Connection>;
 }
 
 #[async_trait]
 pub(crate) trait Listener: Send {
     fn address(&self) -> io::Result<SocketAddr>;
-    async fn accept(&mut self) -> io::Result<Accepted>;
+    async fn accept(&mut self) -> io::Result<Connection>;
 }
 
-pub(crate) struct Accepted {
+pub(crate) struct Connection {
     pub(crate) reader: Box<dyn AsyncRead + Send + Unpin>,
     pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// The address that the client reached.
+    /// This end's address, which is the one that a client reached.
     pub(crate) local: SocketAddr,
     pub(crate) peer: SocketAddr,
 }
@@ -33,6 +34,10 @@ impl Network for Tcp {
     async fn listen(&self, address: &str) -> io::Result<Box<dyn Listener>> {
         Ok(Box::new(TcpListener::bind(address).await?))
     }
+
+    async fn connect(&self, address: &str) -> io::Result<Connection> {
+        TcpStream::connect(address).await?.try_into()
+    }
 }
 
 #[async_trait]
@@ -41,11 +46,18 @@ impl Listener for TcpListener {
         self.local_addr()
     }
 
-    async fn accept(&mut self) -> io::Result<Accepted> {
-        let (stream, peer) = TcpListener::accept(self).await?;
+    async fn accept(&mut self) -> io::Result<Connection> {
+        TcpListener::accept(self).await?.0.try_into()
+    }
+}
+
+impl TryFrom<TcpStream> for Connection {
+    type Error = io::Error;
+
+    fn try_from(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
-        let local = stream.local_addr()?;
+        let (local, peer) = (stream.local_addr()?, stream.peer_addr()?);
         let (reader, writer) = stream.into_split();
-        Ok(Accepted { reader: Box::new(reader), writer: Box::new(writer), local, peer })
+        Ok(Self { reader: Box::new(reader), writer: Box::new(writer), local, peer })
     }
 }
