@@ -1,9 +1,10 @@
 //! The commands and their flags. Each long flag is also a `TRIFT_*` variable and a key of the TOML file.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
@@ -83,6 +84,46 @@ pub(crate) struct BrokerArgs {
     pub(crate) http_addr: String,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
+    #[command(flatten)]
+    pub(crate) membership: Membership,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "In a cluster")]
+pub(crate) struct Membership {
+    /// Where to listen for other brokers [default: nowhere, for a node that stands alone]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::listening)]
+    raft_addr: Option<String>,
+    /// Where other brokers reach this one [default: its entry in --peers, or else --raft-addr]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::advertised)]
+    advertise_raft: Option<String>,
+    /// The Raft address of each node that founds the cluster, this one included
+    #[arg(long, value_name = "ID=HOST:PORT,...", value_parser = address::peers)]
+    peers: Option<BTreeMap<i32, String>>,
+    /// Any member's Raft address, for a node that is added later
+    #[arg(long, value_name = "HOST:PORT", value_parser = address::advertised)]
+    join: Option<String>,
+    /// This node's rack or zone. A partition's replicas are spread over racks
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    rack: Option<String>,
+    /// How fast this node sends old data to replicas that are catching up
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = BrokerSettings::default().catch_up_mib_per_second)]
+    catch_up_mib_per_second: u32,
+}
+
+impl Membership {
+    pub(crate) fn added_to(self, settings: BrokerSettings) -> BrokerSettings {
+        BrokerSettings {
+            raft_addr: self.raft_addr,
+            advertise_raft: self.advertise_raft,
+            peers: self.peers.unwrap_or_default(),
+            join: self.join,
+            rack: self.rack,
+            catch_up_mib_per_second: self.catch_up_mib_per_second,
+            ..settings
+        }
+    }
 }
 
 #[derive(Debug, Args)]

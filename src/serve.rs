@@ -15,7 +15,7 @@ use trift_node::{JobFile, Processor, StartError};
 
 use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, ProcessorArgs};
 use crate::script::Script;
-use crate::signals;
+use crate::{open_files, signals};
 
 /// How long an exit waits for blocking calls that an interrupted start left behind.
 const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
@@ -69,6 +69,7 @@ pub(crate) fn dev(args: DevArgs) -> Result<()> {
 
 pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
     let settings = BrokerSettings { http_addr: Some(args.http_addr), ..args.broker.settings(&args.storage.data_dir) };
+    let settings = args.membership.added_to(settings);
     Host::new(args.exposure)?.serve(Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None })
 }
 
@@ -92,6 +93,7 @@ struct Host {
 
 impl Host {
     fn new(exposure: Exposure) -> Result<Self> {
+        open_files::raise_limit();
         let runtime = Runtime::new().map_err(|cause| anyhow!("cannot start threads: {cause}"))?;
         let stop = signals::stop_request(&runtime).map_err(|cause| anyhow!("cannot listen for signals: {cause}"))?;
         Ok(Self { runtime, stop, exposure })
@@ -100,6 +102,7 @@ impl Host {
     fn serve(self, node: Node) -> Result<()> {
         if let Some(broker) = &node.broker {
             self.exposure.allow("--kafka-addr", &broker.kafka_addr)?;
+            broker.raft_addr.iter().try_for_each(|address| self.exposure.allow("--raft-addr", address))?;
         }
         let broker_http = node.broker.iter().flat_map(|broker| &broker.http_addr);
         for address in broker_http.chain(node.processor.iter().map(|processor| &processor.http_addr)) {

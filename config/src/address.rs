@@ -1,5 +1,6 @@
 //! Checks on `HOST:PORT` settings, made before anything listens or connects.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 #[derive(Debug, thiserror::Error)]
@@ -8,6 +9,10 @@ pub enum AddressError {
     Malformed,
     #[error("nobody can connect to port 0 or to a wildcard address. Give the host and port that callers use")]
     Unreachable,
+    #[error("expected ID=HOST:PORT for each founder, such as 1=127.0.0.1:9093,2=127.0.0.1:9193,3=127.0.0.1:9293")]
+    MalformedPeer,
+    #[error("{0} is listed twice. Each founder needs an id and an address of its own")]
+    RepeatedPeer(String),
     #[error("cannot resolve {flag} {address}: {cause}. Use an IP address or a name of this machine")]
     Unresolved { flag: &'static str, address: String, cause: std::io::Error },
     #[error(
@@ -35,6 +40,23 @@ pub fn advertised(text: &str) -> Result<String, AddressError> {
 pub fn servers(text: &str) -> Result<String, AddressError> {
     let addresses: Vec<String> = text.split(',').map(|address| listening(address.trim())).collect::<Result<_, _>>()?;
     Ok(addresses.join(","))
+}
+
+/// Accepts `ID=HOST:PORT` for each of a cluster's founders, separated by commas.
+pub fn peers(text: &str) -> Result<BTreeMap<i32, String>, AddressError> {
+    let mut peers = BTreeMap::new();
+    for peer in text.split(',') {
+        let (id, address) = peer.split_once('=').ok_or(AddressError::MalformedPeer)?;
+        let id = id.trim().parse().ok().filter(|id| *id >= 0).ok_or(AddressError::MalformedPeer)?;
+        let address = advertised(address.trim())?;
+        if peers.values().any(|other| *other == address) {
+            return Err(AddressError::RepeatedPeer(address));
+        }
+        if peers.insert(id, address).is_some() {
+            return Err(AddressError::RepeatedPeer(format!("node {id}")));
+        }
+    }
+    Ok(peers)
 }
 
 /// Refuses a listening address unless all that it resolves to is loopback.
@@ -82,6 +104,18 @@ mod tests {
         }
         assert_eq!(servers("a:1, b:2").unwrap(), "a:1,b:2");
         assert!(servers("a:1,b").is_err());
+    }
+
+    #[test]
+    fn each_founder_has_its_own_id_and_address() {
+        assert_eq!(peers("2=b:2, 0 = [::1]:1").unwrap(), [(0, "[::1]:1".into()), (2, "b:2".into())].into());
+        for bad in ["", "a:1", "one=a:1", "-1=a:1", "1=a:1,"] {
+            assert!(matches!(peers(bad), Err(AddressError::MalformedPeer)), "{bad}");
+        }
+        for bad in ["1=a:1,1=b:1", "1=a:1,2=a:1"] {
+            assert!(matches!(peers(bad), Err(AddressError::RepeatedPeer(_))), "{bad}");
+        }
+        assert!(matches!(peers("1=0.0.0.0:1"), Err(AddressError::Unreachable)));
     }
 
     #[test]
