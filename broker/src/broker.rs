@@ -1,61 +1,91 @@
 //! Starts and stops a broker, and accepts its connections.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
 
 use tokio::net::TcpListener;
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use trift_config::broker::BrokerSettings;
-use trift_config::broker::limits::MAX_PARTITIONS;
 
+use crate::data_folder::{Affiliation, DataFolder};
 use crate::env::{Env, FolderLock, Listener};
 use crate::error::StartError;
 use crate::metrics::Metrics;
 use crate::node::{Endpoint, Node};
-use crate::replicas::Replicas;
-use crate::{connection, data_folder, http};
-
-/// A failed `accept` usually means that file handles ran out, which trying again at once would not cure.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use crate::peers::{NodeInfo, Peers};
+use crate::raft::{Host, Space};
+use crate::{addresses, connection, data_folder, http};
 
 /// A running broker. Dropping it starts a shutdown, and does not wait for it.
 pub struct Broker {
     kafka_addr: SocketAddr,
     metrics: Arc<Metrics>,
+    /// Set once the data folder is claimed.
+    node: Arc<OnceLock<Weak<Node>>>,
+    failures: Mutex<mpsc::Receiver<StartError>>,
     stop: DropGuard,
     tasks: TaskTracker,
 }
 
+async fn listen(env: &Env, address: &str, flag: &'static str) -> Result<(Box<dyn Listener>, SocketAddr), StartError> {
+    let cannot_listen = |error| StartError::listening(address, flag, error);
+    let listener = env.network.listen(address).await.map_err(cannot_listen)?;
+    let bound = listener.address().map_err(cannot_listen)?;
+    Ok((listener, bound))
+}
+
 impl Broker {
-    /// Recovers the data folder, and returns once clients can be served.
+    /// A node that stands alone returns once it has recovered and serves clients. A node of a cluster returns once its
+    /// ports are open, as it may have to wait for the others: see `is_ready` and `failure`.
     pub async fn start(settings: BrokerSettings) -> Result<Self, StartError> {
         Self::start_in(Env::real(), settings).await
     }
 
     pub(crate) async fn start_in(env: Env, settings: BrokerSettings) -> Result<Self, StartError> {
-        let advertised = check(&settings)?;
+        let advertised = addresses::check(&settings)?;
         // Ports come first, so that a mistake in them shows before a long recovery.
-        let cannot_listen = |error| StartError::listening(&settings.kafka_addr, "--kafka-addr", error);
-        let listener = env.network.listen(&settings.kafka_addr).await.map_err(cannot_listen)?;
-        let kafka_addr = listener.address().map_err(cannot_listen)?;
+        let (clients, kafka_addr) = listen(&env, &settings.kafka_addr, "--kafka-addr").await?;
+        let peers = match &settings.raft_addr {
+            Some(address) => Some(listen(&env, address, "--raft-addr").await?),
+            None => None,
+        };
+        let announced = addresses::announced(&settings, kafka_addr, peers.as_ref().map(|(_, bound)| *bound))?;
 
-        let stop = CancellationToken::new();
-        let broker =
-            Self { kafka_addr, metrics: Arc::default(), stop: stop.clone().drop_guard(), tasks: TaskTracker::new() };
-        let serving = Arc::new(OnceLock::new());
+        let (stop, (failed, failures)) = (CancellationToken::new(), mpsc::channel(1));
+        let broker = Self {
+            kafka_addr,
+            metrics: Arc::default(),
+            node: Arc::default(),
+            failures: Mutex::new(failures),
+            stop: stop.clone().drop_guard(),
+            tasks: TaskTracker::new(),
+        };
         if let Some(address) = &settings.http_addr {
             let bound = TcpListener::bind(address).await;
             let bound = bound.map_err(|error| StartError::listening(address, "--http-addr", error))?;
-            broker.tasks.spawn(http::serve(bound, Arc::clone(&broker.metrics), Arc::clone(&serving), stop.clone()));
+            broker.tasks.spawn(http::serve(bound, Arc::clone(&broker.metrics), Arc::clone(&broker.node), stop.clone()));
         }
-        match Running::recover(env, settings, Arc::clone(&broker.metrics)).await {
-            Ok(running) => {
-                serving.get_or_init(|| Arc::clone(&running.replicas));
-                broker.tasks.spawn(running.serve(listener, advertised, stop));
-                Ok(broker)
+        let started = async {
+            let running = Running::claim(env, settings, announced, Arc::clone(&broker.metrics)).await?;
+            let (node, is_alone, open) = (Arc::clone(&running.node), running.is_alone(), CancellationToken::new());
+            broker.node.get_or_init(|| Arc::downgrade(&node));
+            if let Some((listener, _)) = peers {
+                node.peers.listen(listener);
             }
+            broker.tasks.spawn(running.serve(Door { listener: clients, advertised, open: open.clone() }, failed, stop));
+            if is_alone {
+                tokio::select! {
+                    failure = broker.failure() => return Err(failure),
+                    recovered = recover_alone(&node) => recovered?,
+                }
+            }
+            open.cancel();
+            Ok(())
+        };
+        match started.await {
+            Ok(()) => Ok(broker),
             Err(error) => {
                 broker.shutdown().await;
                 Err(error)
@@ -68,12 +98,26 @@ impl Broker {
         self.kafka_addr
     }
 
+    /// Whether the node is a caught-up voter in all its partitions, which is what `/readyz` says.
+    pub fn is_ready(&self) -> bool {
+        self.node.get().and_then(Weak::upgrade).is_some_and(|node| node.unready().is_empty())
+    }
+
+    /// Waits until the node finds that it cannot go on, as when it was removed from its cluster. Then shut it down.
+    pub async fn failure(&self) -> StartError {
+        match self.failures.lock().await.recv().await {
+            Some(failure) => failure,
+            None => std::future::pending().await,
+        }
+    }
+
     /// Prometheus text, without the closing `# EOF`.
     pub fn metrics_text(&self) -> String {
         self.metrics.text()
     }
 
-    /// Closes all connections, finishes the writes under way, and frees the ports and the data folder.
+    /// Hands leadership over, closes all connections, finishes the writes under way, and frees the ports and the data
+    /// folder.
     pub async fn shutdown(self) {
         drop(self.stop);
         self.tasks.close();
@@ -81,72 +125,94 @@ impl Broker {
     }
 }
 
-/// Returns the address to advertise, if one is set.
-fn check(settings: &BrokerSettings) -> Result<Option<Endpoint>, StartError> {
-    if settings.node_id < 0 {
-        return Err(StartError::Setting(format!("--node-id is {}: it must not be negative", settings.node_id)));
-    }
-    if !(1..=MAX_PARTITIONS as i32).contains(&settings.default_partitions) {
-        let given = settings.default_partitions;
-        return Err(StartError::Setting(format!("the default partition count is {given}: use 1 to {MAX_PARTITIONS}")));
-    }
-    let parse = |address: &String| {
-        Endpoint::parse(address)
-            .ok_or_else(|| StartError::Setting(format!("--advertise is {address:?}: use HOST:PORT")))
-    };
-    settings.advertise.as_ref().map(parse).transpose()
+/// Without peers a partition that cannot open will not mend, so it stops the start.
+async fn recover_alone(node: &Node) -> Result<(), StartError> {
+    let outcome = || node.replicas.take_fault().map(Err).or_else(|| node.is_recovered().then_some(Ok(())));
+    node.peers.liveness.until(outcome).await.map_err(|error| StartError::storage(&node.settings.data_dir, error))?;
+    // What was decided before a crash gets its markers before anyone can read.
+    node.transactions.settle_all().await;
+    Ok(())
+}
+
+/// The Kafka port.
+struct Door {
+    listener: Box<dyn Listener>,
+    advertised: Option<Endpoint>,
+    open: CancellationToken,
 }
 
 struct Running {
     node: Arc<Node>,
-    replicas: Arc<Replicas>,
+    affiliation: Option<Affiliation>,
     _lock: FolderLock,
 }
 
 impl Running {
-    async fn recover(env: Env, settings: BrokerSettings, metrics: Arc<Metrics>) -> Result<Self, StartError> {
-        let (folder, node_id) = (settings.data_dir.clone(), settings.node_id);
+    async fn claim(
+        env: Env,
+        settings: BrokerSettings,
+        (kafka, raft_addr): (Endpoint, String),
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, StartError> {
+        let (folder, node_id, has_port) = (settings.data_dir.clone(), settings.node_id, settings.raft_addr.is_some());
         let claim = {
-            let (env, folder, metrics) = (env.clone(), folder.clone(), Arc::clone(&metrics));
-            move || data_folder::claim(&env, &folder, node_id, metrics)
+            let (env, folder) = (env.clone(), folder.clone());
+            move || data_folder::claim(&env, &folder, node_id)
         };
-        let (host, lock) = env.disk.run(claim).await.map_err(|error| StartError::storage(&folder, error))?;
-        let replicas = Arc::new(Replicas::new(host));
-        let recovered = match replicas.node_id() {
-            owner if owner != node_id => Err(StartError::OtherNode { folder, owner }),
-            _ => Node::recover(settings, env, metrics, &replicas)
-                .await
-                .map_err(|error| StartError::storage(&folder, error)),
-        };
-        if recovered.is_err() {
-            replicas.stop().await;
+        let DataFolder { id, affiliation, store, partitions, partition_names, lock } =
+            env.disk.run(claim).await.map_err(|error| StartError::storage(&folder, error))?;
+        if id.node != node_id {
+            return Err(StartError::OtherNode { folder, owner: id.node });
         }
-        Ok(Self { node: Arc::new(recovered?), replicas, _lock: lock })
+        if !has_port && affiliation.as_ref().is_some_and(|stored| !stored.directory.is_empty()) {
+            let problem = format!("the data folder {} belongs to a cluster: pass --raft-addr", folder.display());
+            return Err(StartError::Setting(problem));
+        }
+        let me = NodeInfo { id, kafka, raft_addr, rack: settings.rack.clone() };
+        let host = Host {
+            disk: Arc::clone(&env.disk),
+            store,
+            random: Arc::clone(&env.random),
+            metrics,
+            space: Arc::new(Space::new()),
+            peers: Peers::new(&env, me, settings.catch_up_mib_per_second),
+            folder: partitions,
+        };
+        Ok(Self { node: Node::new(settings, env, Arc::new(host), partition_names), affiliation, _lock: lock })
     }
 
-    async fn serve(self, mut listener: Box<dyn Listener>, advertised: Option<Endpoint>, stop: CancellationToken) {
-        let (connections, hang_up) = (TaskTracker::new(), CancellationToken::new());
+    fn is_alone(&self) -> bool {
+        let settings = &self.node.settings;
+        let knows_others = self.affiliation.as_ref().is_some_and(|stored| !stored.directory.is_empty());
+        !knows_others && settings.peers.len() <= 1 && settings.join.is_none()
+    }
+
+    async fn serve(self, mut door: Door, failed: mpsc::Sender<StartError>, stop: CancellationToken) {
+        let (node, connections, hang_up) = (&self.node, TaskTracker::new(), CancellationToken::new());
         let accept = async {
+            door.open.cancelled().await;
             for number in 1.. {
-                match listener.accept().await {
-                    Ok(accepted) => {
-                        let served = connection::serve(Arc::clone(&self.node), accepted, number, advertised.clone());
-                        connections.spawn(hang_up.clone().run_until_cancelled_owned(served));
-                    }
-                    Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
-                        tokio::time::sleep(ACCEPT_PAUSE).await;
-                    }
-                }
+                let accepted = connection::accept(&mut *door.listener).await;
+                let served = connection::serve(Arc::clone(node), accepted, number, door.advertised.clone());
+                connections.spawn(hang_up.clone().run_until_cancelled_owned(served));
             }
         };
-        stop.run_until_cancelled(futures::future::join(accept, self.node.keep_time())).await;
-        drop(listener);
-        // Hanging up on a half-made topic would leave partitions that nothing stops.
-        let _frozen = self.node.topics.freeze().await;
+        let work = async {
+            let Err(failure) = node.run(self.affiliation).await;
+            drop(failed.send(failure).await);
+        };
+        let leave = async {
+            stop.cancelled().await;
+            node.hand_over().await;
+        };
+        tokio::select! {
+            _ = futures::future::join(accept, work) => {}
+            () = leave => {}
+        }
+        drop(door);
         hang_up.cancel();
         connections.close();
         connections.wait().await;
-        self.replicas.stop().await;
+        node.stop().await;
     }
 }

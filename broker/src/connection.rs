@@ -5,6 +5,7 @@
 
 use std::io::{self, IoSlice};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -12,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use trift_config::broker::limits::{MAX_BYTES_IN_FLIGHT, MAX_REQUEST_BYTES, MAX_REQUESTS_IN_FLIGHT};
 
 use crate::api::{self, Client, Reply};
-use crate::env::Connection;
+use crate::env::{Connection, Listener};
 use crate::node::{Endpoint, Node};
 
 /// A frame's stated size is believed up to here. Beyond it, memory grows as the bytes arrive.
@@ -21,10 +22,24 @@ const TRUSTED_FRAME_BYTES: usize = 2 << 20;
 /// A reply, with the share of the connection's memory that it holds until it is sent.
 type Queued<'a> = (Reply<Vec<Bytes>>, SemaphorePermit<'a>);
 
+/// A failed `accept` usually means that file handles ran out, which trying again at once would not cure.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) async fn accept(listener: &mut dyn Listener) -> Connection {
+    loop {
+        match listener.accept().await {
+            Ok(connection) => return connection,
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
+}
+
 pub(crate) async fn serve(node: Arc<Node>, accepted: Connection, connection: u64, advertised: Option<Endpoint>) {
     let Connection { reader, writer, local, peer } = accepted;
     let reached = || Endpoint { host: local.ip().to_canonical().to_string(), port: local.port() };
-    let client = Client { connection, peer, broker: advertised.unwrap_or_else(reached) };
+    let client =
+        Client { connection, peer, broker: advertised.unwrap_or_else(reached), failed_batches: Arc::default() };
     let memory = Semaphore::new(MAX_BYTES_IN_FLIGHT);
     let (replies, queue) = mpsc::channel(MAX_REQUESTS_IN_FLIGHT);
     node.metrics.connections.inc();
@@ -67,6 +82,7 @@ async fn receive<'a>(
         let reply = api::dispatch(node, client, read_frame(&mut reader, size).await?).await;
         match &reply {
             Reply::Close(problem) => return Err(bad_request(problem.clone())),
+            Reply::HangUp => return Ok(()),
             Reply::Now(frame) => {
                 drop(held);
                 held = reserve(memory, frame.iter().map(Bytes::len).sum()).await?;
@@ -79,7 +95,7 @@ async fn receive<'a>(
     }
 }
 
-async fn read_frame(reader: &mut (impl AsyncRead + Unpin), size: usize) -> io::Result<Bytes> {
+pub(crate) async fn read_frame(reader: &mut (impl AsyncRead + Unpin), size: usize) -> io::Result<Bytes> {
     let mut frame = Vec::new();
     while frame.len() < size {
         let missing = size - frame.len();
@@ -98,7 +114,7 @@ async fn send(mut writer: impl AsyncWrite + Unpin, mut queue: mpsc::Receiver<Que
         let frame = match reply {
             Reply::Now(frame) => Some(frame),
             Reply::Later(frame) => frame.await,
-            Reply::Close(_) => break,
+            Reply::Close(_) | Reply::HangUp => break,
         };
         let mut slices: Vec<_> = frame.iter().flatten().map(|chunk| IoSlice::new(chunk)).collect();
         let mut unsent = slices.as_mut_slice();

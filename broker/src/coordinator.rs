@@ -4,6 +4,7 @@
 //! decisions share a sync. In return, an answer leaves only once all that it may depend on is committed.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -15,8 +16,9 @@ use crate::batch::{Batch, BatchBuilder};
 use crate::env::{Clock, Env};
 use crate::log::Budget;
 use crate::partition::{Commit, Partition, Reign};
+use crate::replicas::Replicas;
 use crate::stored::{self, checksum, damage};
-use crate::types::{Offset, Outcome, Producer, Term};
+use crate::types::{Offset, Outcome, PartitionId, Producer, Term, Uuid};
 use crate::wire::ErrorCode;
 
 const LOAD_BUDGET: Budget = Budget { bytes: 4 << 20, at_least_one: true };
@@ -39,6 +41,9 @@ pub(crate) trait Machine: Default + Send + 'static {
 
     /// Takes a marker, in a machine whose records can be transactional.
     fn end_transaction(&mut self, _producer_id: i64, _outcome: Outcome) {}
+
+    /// Called once the partition is replayed, just before the machine serves.
+    fn resume(&mut self) {}
 }
 
 pub(crate) type Record<M> = (<M as Machine>::Key, Option<<M as Machine>::Value>);
@@ -64,15 +69,55 @@ pub(crate) fn shard_of(id: &str, count: usize) -> usize {
 
 /// Waits for a coordinator's records. Whatever goes wrong, the client should look for the coordinator and ask again.
 pub(crate) async fn committed(commit: Commit) -> Result<(), ErrorCode> {
-    commit.wait().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)
+    commit.wait_a_while().await.map_err(|_| ErrorCode::NOT_COORDINATOR)
+}
+
+/// The coordinators of one kind, each of which runs here for as long as this node leads its partition.
+pub(crate) struct Shards<M> {
+    topic: Uuid,
+    env: Env,
+    replicas: Arc<Replicas>,
+    /// Held while loading, so that requests wait for the load instead of being sent away.
+    slots: Vec<tokio::sync::Mutex<Option<Arc<Coordinator<M>>>>>,
+}
+
+impl<M: Machine> Shards<M> {
+    pub(crate) fn new(env: &Env, replicas: &Arc<Replicas>, topic: Uuid, count: usize) -> Self {
+        let slots = (0..count).map(|_| tokio::sync::Mutex::default()).collect();
+        Self { topic, env: env.clone(), replicas: Arc::clone(replicas), slots }
+    }
+
+    pub(crate) fn partition(&self, index: usize) -> PartitionId {
+        PartitionId { topic: self.topic, index: index as i32 }
+    }
+
+    pub(crate) async fn get(&self, index: usize) -> Result<Arc<Coordinator<M>>, ErrorCode> {
+        let mut slot = self.slots.get(index).ok_or(ErrorCode::NOT_COORDINATOR)?.lock().await;
+        slot.take_if(|shard| shard.partition.reign() != Some(shard.reign));
+        if let Some(shard) = &*slot {
+            return Ok(Arc::clone(shard));
+        }
+        let partition = self.replicas.get(self.partition(index)).map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        Ok(Arc::clone(slot.insert(Arc::new(Coordinator::load(&self.env, partition).await?))))
+    }
+
+    /// Those that run here. Calling it regularly loads a new one ahead of its requests, and frees a deposed one.
+    pub(crate) async fn running(&self) -> Vec<Arc<Coordinator<M>>> {
+        let shards = futures::future::join_all((0..self.slots.len()).map(|index| self.get(index))).await;
+        shards.into_iter().flatten().collect()
+    }
 }
 
 impl<M: Machine> Coordinator<M> {
     /// Replays a partition that this node leads, and that nothing else writes to.
-    pub(crate) async fn load(env: &Env, partition: Arc<Partition>) -> io::Result<Self> {
-        let reign = partition.barrier().map_err(|_| io::Error::other("an internal partition has no leader"))?.reign;
-        let source = Arc::clone(&partition);
-        let machine = env.disk.run(move || replay(&source)).await?;
+    async fn load(env: &Env, partition: Arc<Partition>) -> Result<Self, ErrorCode> {
+        let commit = partition.barrier().map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        let (reign, range, source) = (commit.reign, partition.bounds().start..commit.end, Arc::clone(&partition));
+        let mut machine: M = env.disk.run(move || replay(&source, range)).await.map_err(|error| {
+            partition.read_failed(&error);
+            ErrorCode::COORDINATOR_NOT_AVAILABLE
+        })?;
+        machine.resume();
         Ok(Self { machine: Mutex::new(machine), partition, reign, clock: Arc::clone(&env.clock) })
     }
 
@@ -83,23 +128,33 @@ impl<M: Machine> Coordinator<M> {
         act(&mut Turn { machine: &mut machine, coordinator: self })
     }
 
-    /// Runs `act`, and returns its answer once all that it saw and wrote is committed.
+    /// Runs `act`, and returns its answer once all that it saw and wrote is committed, and no later coordinator can
+    /// have known better.
     pub(crate) async fn decide<T>(
         &self,
         act: impl FnOnce(&mut Turn<'_, M>) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
-        let (answer, commit) = self.with(|turn| Ok((act(turn), self.barrier()?)))?;
+        let (before, answer, commit) = self.with(|turn| Ok((self.barrier()?.end, act(turn), self.barrier()?)))?;
+        // Committing a record of its own proves as much.
+        if commit.end == before {
+            self.partition.confirm(self.reign).await.map_err(|_| ErrorCode::NOT_COORDINATOR)?;
+        }
         committed(commit).await?;
         answer
     }
 
     /// A claim on all that was written so far.
     pub(crate) fn barrier(&self) -> Result<Commit, ErrorCode> {
-        self.partition
-            .barrier()
-            .ok()
-            .filter(|commit| commit.reign == self.reign)
-            .ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
+        self.partition.barrier().ok().filter(|commit| commit.reign == self.reign).ok_or(ErrorCode::NOT_COORDINATOR)
+    }
+
+    /// Waits until this node no longer coordinates.
+    pub(crate) async fn deposed(&self) {
+        self.partition.ended(self.reign).await;
+    }
+
+    pub(crate) fn reign(&self) -> Reign {
+        self.reign
     }
 
     pub(crate) fn is_committed(&self, offset: Offset) -> bool {
@@ -139,10 +194,9 @@ impl<M: Machine> Turn<'_, M> {
     }
 
     fn append(&self, batch: Batch) -> Result<Offset, ErrorCode> {
-        match self.coordinator.partition.append(batch) {
-            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::NOT_ENOUGH_REPLICAS) => {
-                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
-            }
+        match self.coordinator.partition.append_in(self.coordinator.reign, batch) {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) => Err(ErrorCode::NOT_COORDINATOR),
+            Err(ErrorCode::NOT_ENOUGH_REPLICAS) => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
             appended => appended.map(|(offset, _)| offset),
         }
     }
@@ -154,11 +208,11 @@ fn apply_marker(machine: &mut impl Machine, batch: &Batch) -> bool {
     marker.map(|(producer, outcome)| machine.end_transaction(producer.id, outcome)).is_some()
 }
 
-fn replay<M: Machine>(partition: &Partition) -> io::Result<M> {
-    let (mut machine, bounds, name) = (M::default(), partition.bounds(), partition.name());
-    let mut next = bounds.start;
-    while next < bounds.committed {
-        let batches = partition.log().batches(next..bounds.committed, LOAD_BUDGET)?;
+/// What the committed records in `range` add up to. Blocks.
+pub(crate) fn replay<M: Machine>(partition: &Partition, range: Range<Offset>) -> io::Result<M> {
+    let (mut machine, name, mut next) = (M::default(), partition.name(), range.start);
+    while next < range.end {
+        let batches = partition.log().batches(next..range.end, LOAD_BUDGET)?;
         next = batches.last().ok_or_else(|| damage(name, "its log ends early"))?.end_offset();
         for batch in batches {
             if !apply_marker(&mut machine, &batch) {

@@ -1,4 +1,4 @@
-//! Why a broker could not start, in words that say what to do.
+//! Why a broker could not start or cannot go on, in words that say what to do.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,15 @@ pub enum StartError {
     Damaged { folder: PathBuf, cause: io::Error },
     #[error("the data folder {folder} belongs to node {owner}: pass --node-id {owner}, or choose another --data-dir")]
     OtherNode { folder: PathBuf, owner: i32 },
+    #[error(
+        "the data folder {folder} belongs to another cluster than the node at {address}: correct --peers or --join, \
+         or start with an empty --data-dir"
+    )]
+    OtherCluster { folder: PathBuf, address: String },
+    #[error("node {node} is already running at {address}: choose another --node-id")]
+    NodeIdTaken { node: i32, address: String },
+    #[error("node {node} was removed from its cluster: to add it again, start it with an empty --data-dir")]
+    Removed { node: i32 },
     #[error("{0}")]
     Setting(String),
 }

@@ -2,9 +2,13 @@
 //!
 //! `docs/broker.md` tours the modules and describes the files on disk.
 
+mod addresses;
 mod api;
 mod batch;
 mod broker;
+mod calls;
+mod cleaner;
+mod cluster;
 mod connection;
 mod coordinator;
 mod data_folder;
@@ -16,6 +20,7 @@ mod log;
 mod metrics;
 mod node;
 mod partition;
+mod peers;
 mod raft;
 mod replicas;
 mod stored;

@@ -16,6 +16,9 @@ pub(crate) struct Metrics {
     pub(crate) produced_bytes: Counter,
     pub(crate) fetched_bytes: Counter,
     pub(crate) log_syncs: Counter,
+    pub(crate) elections: Counter,
+    pub(crate) transferred_bytes: Counter,
+    pub(crate) rebuilt_replicas: Counter,
 }
 
 impl Metrics {
@@ -34,6 +37,9 @@ impl Metrics {
         registry.register("produced_bytes", "Bytes of batches accepted from producers", self.produced_bytes.clone());
         registry.register("fetched_bytes", "Bytes of batches sent to consumers", self.fetched_bytes.clone());
         registry.register("log_syncs", "Syncs of appended entries", self.log_syncs.clone());
+        registry.register("elections", "Elections that this node has called", self.elections.clone());
+        registry.register("transferred_bytes", "Bytes of segments sent to replicas", self.transferred_bytes.clone());
+        registry.register("rebuilt_replicas", "Damaged replicas fetched anew", self.rebuilt_replicas.clone());
         let mut text = String::new();
         encode_registry(&mut text, &registry).expect("writing to a string cannot fail");
         text

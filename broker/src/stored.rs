@@ -64,20 +64,43 @@ pub(crate) fn check_file_header(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
 }
 
-/// After a crash the file is either as it was, or holds all of `parts`.
-pub(crate) fn replace_file(disk: &dyn Disk, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let draft = path.with_added_extension("draft");
-    let mut file = disk.open(&draft, Access::Create)?;
-    file.write_at(0, parts)?;
-    file.sync()?;
-    disk.rename(&draft, path)?;
-    disk.sync_dir(path.parent().expect("a file is in a folder"))
+/// Whether a write found no room. It may be tried again.
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-/// Writes a file that holds one value.
-pub(crate) fn save(disk: &dyn Disk, path: &Path, value: &impl Serialize) -> io::Result<()> {
+/// Takes a sync's result. Its data may be lost whatever the cause, so it must not pass for a write that found no room.
+pub(crate) fn synced(result: io::Result<()>) -> io::Result<()> {
+    result.map_err(|error| io::Error::other(format!("a sync failed: {error}")))
+}
+
+/// Says whether there was such a file.
+pub(crate) fn remove_if_present(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
+    match disk.remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true),
+    }
+}
+
+/// Writes and syncs a file in place. Its name is not durable yet.
+pub(crate) fn write_file(disk: &dyn Disk, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    let mut file = disk.open(path, Access::Create)?;
+    file.write_at(0, parts)?;
+    synced(file.sync())
+}
+
+/// Like `write_file`, for a file that holds one value.
+pub(crate) fn write_value(disk: &dyn Disk, path: &Path, value: &impl Serialize) -> io::Result<()> {
     let body = postcard::to_stdvec(value).expect("stored types serialise into memory");
-    replace_file(disk, path, &[&file_header(), &checksum(&body).to_be_bytes(), &body])
+    write_file(disk, path, &[&file_header(), &checksum(&body).to_be_bytes(), &body])
+}
+
+/// Writes a file that holds one value. After a crash the file is either as it was, or holds all of it.
+pub(crate) fn save(disk: &dyn Disk, path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
+    write_value(disk, &draft, value)?;
+    disk.rename(&draft, path)?;
+    synced(disk.sync_dir(path.parent().expect("a file is in a folder")))
 }
 
 /// Reads what `save` wrote, or `None` if there is no such file.

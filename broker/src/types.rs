@@ -65,13 +65,24 @@ pub(crate) enum Outcome {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Uuid(pub(crate) u128);
 
+impl Uuid {
+    /// The broker's own partitions are kept as topics that clients never see. No random id is this small.
+    pub(crate) const METADATA: Self = Self(1);
+    pub(crate) const GROUPS: Self = Self(2);
+    pub(crate) const TRANSACTIONS: Self = Self(3);
+
+    pub(crate) fn is_internal(self) -> bool {
+        (Self::METADATA..=Self::TRANSACTIONS).contains(&self)
+    }
+}
+
 impl fmt::Display for Uuid {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:032x}", self.0)
     }
 }
 
-/// A node's name in Raft. A node with a new disk has forgotten its votes, so it must count as someone else.
+/// A replica's name in Raft. One that starts again from nothing has forgotten its votes, so it counts as someone else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct ReplicaId {
     pub(crate) node: i32,
@@ -82,4 +93,15 @@ impl fmt::Display for ReplicaId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}.{:x}", self.node, self.incarnation)
     }
+}
+
+/// A partition of a topic, or one of the broker's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct PartitionId {
+    pub(crate) topic: Uuid,
+    pub(crate) index: i32,
+}
+
+impl PartitionId {
+    pub(crate) const METADATA: Self = Self { topic: Uuid::METADATA, index: 0 };
 }

@@ -88,8 +88,23 @@ pub mod limits {
     /// How long a fetch may be parked or a write awaited, whatever the client asks for.
     pub const MAX_REQUEST_WAIT: Duration = Duration::from_secs(300);
 
-    /// A segment file, where its topic sets no `segment.bytes`. Start-up reads at most one per partition.
+    /// A segment file, where its topic sets no `segment.bytes`. Retention and compaction work on whole ones.
     pub const DEFAULT_SEGMENT_BYTES: u64 = 128 << 20;
+
+    /// A segment of an internal partition. Its last one is not compacted, and is read whole at each load.
+    pub const INTERNAL_SEGMENT_BYTES: u64 = 4 << 20;
+
+    /// The keys that one pass of compaction gathers, in 25 MiB. A log with more takes several passes.
+    pub const MAX_COMPACTION_KEYS: usize = 900_000;
+
+    /// How long a live follower that is behind may keep its leader from cleaning. After that it is sent segments.
+    pub const MAX_PURGE_DELAY: Duration = Duration::from_secs(60);
+
+    /// The least room on a disk that producers may not use, so that offsets, votes and deletions can still be written.
+    pub const MIN_DISK_RESERVE_BYTES: u64 = 8 << 20;
+
+    /// The most such room. Between the two bounds it is a sixteenth of the most that was ever free.
+    pub const MAX_DISK_RESERVE_BYTES: u64 = 256 << 20;
 
     /// Partitions on one node. Each costs a Raft group and a folder.
     pub const MAX_PARTITIONS: usize = 10_000;

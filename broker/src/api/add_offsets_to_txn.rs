@@ -1,7 +1,7 @@
 //! AddOffsetsToTxn: makes a group's partition part of a transaction.
 
 use super::{Api, Call};
-use crate::transactions::Participant;
+
 use crate::types::Producer;
 use crate::wire::{ErrorCode, message};
 
@@ -16,9 +16,9 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { transactional_id, producer, group } = request;
     let transactions = &call.node.transactions;
-    transactions.note_connection(&transactional_id, producer, call.client.connection);
+    transactions.note_connection(&transactional_id, producer, call.client.connection).await;
     let outcome = match call.node.groups.partition_of(&group) {
-        Ok(partition) => transactions.add(&transactional_id, producer, [Participant::Offsets(partition)].into()).await,
+        Ok(partition) => transactions.add(&transactional_id, producer, [partition].into()).await,
         Err(code) => Err(code),
     };
     Response { throttle_ms: 0, error: ErrorCode::of(&outcome).for_client(call.version >= 2) }

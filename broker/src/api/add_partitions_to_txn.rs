@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::offset_commit::{PartitionResult, TopicResult, with_outcome};
 use super::{Api, Call};
-use crate::transactions::Participant;
+
 use crate::types::Producer;
 use crate::wire::{ErrorCode, message};
 
@@ -19,18 +19,21 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { transactional_id, producer, topics } = request;
+    let looked_up = call.node.topics.look_up(topics.iter().map(|topic| &topic.name)).await;
     let (mut added, mut results, mut all_exist) = (BTreeSet::new(), Vec::new(), true);
     for TopicPartitions { name, partitions } in topics {
         let partitions = partitions.into_iter().map(|index| {
-            let found = call.node.topics.named(&name).and_then(|topic| topic.partition(index).map(|_| topic.id));
-            added.extend(found.map(|topic| Participant::Data { topic, partition: index }));
+            let found = call.node.topics.named(&name).and_then(|topic| topic.partition(index));
+            let found =
+                found.map_err(|code| if looked_up.is_ok() { code } else { ErrorCode::COORDINATOR_NOT_AVAILABLE });
+            added.extend(found);
             all_exist &= found.is_ok();
             PartitionResult { index, error: ErrorCode::of(&found) }
         });
         results.push(TopicResult { partitions: partitions.collect(), name });
     }
     let transactions = &call.node.transactions;
-    transactions.note_connection(&transactional_id, producer, call.client.connection);
+    transactions.note_connection(&transactional_id, producer, call.client.connection).await;
     let outcome = match all_exist {
         true => transactions.add(&transactional_id, producer, added).await,
         false => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),

@@ -1,6 +1,6 @@
 //! ApiVersions: the ranges that the modules here declare.
 
-use super::{ALL, Api, Call};
+use super::{ALL, Api, Call, cluster_admin};
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 18, name: "ApiVersions", versions: 0..=4, flexible_from: 3 };
@@ -18,6 +18,10 @@ pub(super) async fn handle(_call: &Call<'_>, _request: Request) -> Response {
 
 /// Sent as version 0, so that a newer client can pick a version and ask again.
 pub(super) fn unsupported_version() -> Response {
-    let apis = ALL.iter().map(|api| Range { key: api.key, min: *api.versions.start(), max: *api.versions.end() });
+    let apis = ALL.iter().filter(|api| api.key != cluster_admin::API.key).map(|api| Range {
+        key: api.key,
+        min: *api.versions.start(),
+        max: *api.versions.end(),
+    });
     Response { error: ErrorCode::UNSUPPORTED_VERSION, apis: apis.collect(), throttle_ms: 0 }
 }

@@ -4,6 +4,7 @@ use trift_config::broker::limits::MAX_PARTITIONS;
 
 use super::describe_configs::source;
 use super::{Api, Call};
+use crate::cluster::{Created, Layout};
 use crate::node::Node;
 use crate::topics::TopicConfig;
 use crate::types::Uuid;
@@ -58,12 +59,11 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
 }
 
 async fn create(node: &Node, topic: NewTopic, validate_only: bool) -> Result<TopicResult, Refusal> {
-    let partitions = partition_count(node, &topic)?;
+    let layout = layout(node, &topic)?;
     let config = TopicConfig::parse(topic.configs.into_iter().map(|setting| (setting.name, setting.value)))?;
-    let id = if validate_only {
-        node.topics.check_new(&topic.name, partitions).map(|()| Uuid::default())?
-    } else {
-        node.topics.create(&topic.name, partitions, config.clone()).await?
+    let Created { id, partitions, copies } = match validate_only {
+        true => node.topics.validate(&topic.name, layout, config.clone()).await?,
+        false => node.topics.create(&topic.name, layout, config.clone()).await?,
     };
     let configs = config.describe().map(|setting| Effective {
         name: setting.name.to_owned(),
@@ -72,31 +72,30 @@ async fn create(node: &Node, topic: NewTopic, validate_only: bool) -> Result<Top
         ..Default::default()
     });
     let (partitions, configs) = (partitions as i32, configs.collect());
-    Ok(TopicResult { id, partitions, replication_factor: 1, configs, ..Default::default() })
+    Ok(TopicResult { id, partitions, replication_factor: copies as i16, configs, ..Default::default() })
 }
 
-/// Checks the placement that was asked for.
-fn partition_count(node: &Node, topic: &NewTopic) -> Result<usize, Refusal> {
-    let (node_id, factor) = (node.settings.node_id, i32::from(topic.replication_factor));
+fn layout(node: &Node, topic: &NewTopic) -> Result<Layout, Refusal> {
+    let factor = i32::from(topic.replication_factor);
     if !topic.assignments.is_empty() {
         if (topic.partitions, factor) != (DEFAULT, DEFAULT) {
             return Err(ErrorCode::INVALID_REQUEST.because("give either assignments or counts, not both"));
         }
         let mut assignments: Vec<_> = topic.assignments.iter().collect();
         assignments.sort_by_key(|assignment| assignment.partition);
-        if !assignments.iter().zip(0..).all(|(it, index)| it.partition == index && it.brokers == [node_id]) {
-            let rule = format!("number the partitions from 0, and assign each to broker {node_id}, the only one");
-            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(rule));
+        if !assignments.iter().zip(0..).all(|(assignment, index)| assignment.partition == index) {
+            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because("number the partitions from 0, without gaps"));
         }
-        return Ok(assignments.len());
+        return Ok(Layout::Pinned(assignments.into_iter().map(|assignment| assignment.brokers.clone()).collect()));
     }
-    if !matches!(factor, DEFAULT | 1) {
-        let message = format!("the replication factor is {factor}, and the cluster has one broker: use 1");
-        return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(message));
-    }
+    let copies = match factor {
+        DEFAULT => None,
+        1.. => Some(factor as usize),
+        _ => return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because("a topic needs at least one replica")),
+    };
     match topic.partitions {
-        DEFAULT => Ok(node.settings.default_partitions as usize),
-        count @ 1.. => Ok(count as usize),
+        DEFAULT => Ok(Layout::Counts { partitions: node.settings.default_partitions as usize, copies }),
+        count @ 1.. => Ok(Layout::Counts { partitions: count as usize, copies }),
         _ => Err(ErrorCode::INVALID_PARTITIONS.because("a topic needs at least one partition")),
     }
 }

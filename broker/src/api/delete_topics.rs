@@ -18,10 +18,10 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let topics = &call.node.topics;
     let mut targets = request.topics;
     targets.extend(request.names.into_iter().map(|name| Target { name: Some(name), id: Uuid::default() }));
-    let mut response = Response::default();
+    let (mut response, refreshed) = (Response::default(), topics.refresh().await);
     for Target { name, id } in targets {
         let found = name.as_ref().map_or_else(|| topics.with_id(id), |name| topics.named(name));
-        let (name, id, deleted) = match found {
+        let (name, id, deleted) = match refreshed.map_err(|_| ErrorCode::REQUEST_TIMED_OUT).and(found) {
             Ok(topic) => (Some(topic.name.clone()), topic.id, topics.delete(topic.id).await),
             Err(code) => (name, id, Err(code.into())),
         };

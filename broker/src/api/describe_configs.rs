@@ -3,6 +3,7 @@
 use trift_config::broker::limits;
 
 use super::{Api, Call, distinct};
+use crate::cluster::{NodeState, USUAL_COPIES};
 use crate::node::Node;
 use crate::topics::{Described, Kind};
 use crate::wire::{ErrorCode, Refusal, message};
@@ -51,6 +52,9 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let resources = distinct(request.resources, |resource| (resource.kind, resource.name.clone()));
+    let topics = resources.iter().filter(|resource| resource.kind == TOPIC).map(|resource| &resource.name);
+    // Without a controller, what this node knows must do.
+    let _ = call.node.topics.look_up(topics).await;
     let results = resources.into_iter().map(|Resource { kind, name, keys }| match settings(call.node, kind, &name) {
         Ok(mut configs) => {
             let keys = keys.unwrap_or_default();
@@ -109,7 +113,11 @@ fn broker_settings(node: &Node) -> Vec<Setting> {
     vec![
         setting("auto.create.topics.enable", BOOLEAN, &node.settings.auto_create_topics),
         setting("broker.id", INT, &node.settings.node_id),
-        setting("default.replication.factor", INT, &1),
+        setting(
+            "default.replication.factor",
+            INT,
+            &node.topics.nodes().iter().filter(|node| node.state == NodeState::Active).count().min(USUAL_COPIES),
+        ),
         setting("group.max.session.timeout.ms", INT, &limits::MAX_SESSION_TIMEOUT.as_millis()),
         setting("group.min.session.timeout.ms", INT, &limits::MIN_SESSION_TIMEOUT.as_millis()),
         setting("log.segment.bytes", INT, &limits::DEFAULT_SEGMENT_BYTES),

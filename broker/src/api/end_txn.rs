@@ -16,7 +16,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
     let Request { transactional_id, producer, commit } = request;
     let transactions = &call.node.transactions;
     // A request that was delayed on an abandoned connection would end the producer's next transaction.
-    if transactions.note_connection(&transactional_id, producer, call.client.connection) > call.client.connection {
+    if transactions.note_connection(&transactional_id, producer, call.client.connection).await > call.client.connection
+    {
         return Reply::Close("its EndTxn arrived after the producer had moved to a newer connection".to_owned());
     }
     let outcome = if commit { Outcome::Commit } else { Outcome::Abort };

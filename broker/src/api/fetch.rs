@@ -88,12 +88,21 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             _ => call.node.topics.with_id(wanted.id),
         };
         sources.extend(wanted.partitions.iter().map(|query| Source {
-            partition: topic.clone().and_then(|topic| topic.partition(query.index).cloned()),
+            partition: topic.clone().and_then(|topic| call.node.topics.replica(&topic, query.index)),
             query: query.clone(),
         }));
     }
     // Only repeats can make it longer, and each would hold a read buffer of its own.
     sources.iter_mut().skip(MAX_PARTITIONS).for_each(|source| source.partition = Err(ErrorCode::INVALID_REQUEST));
+    // OFFSET_OUT_OF_RANGE makes a consumer jump, and a deposed leader would say it of its successor's offsets.
+    for source in &mut sources {
+        if source.bounds() == Err(ErrorCode::OFFSET_OUT_OF_RANGE)
+            && let Ok(partition) = &source.partition
+            && let Err(code) = partition.confirm_lead().await
+        {
+            source.partition = Err(code);
+        }
+    }
     let max_bytes = MAX_FETCH_BYTES.min(request.max_bytes.max(0) as usize);
     let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes });
     let deadline = Instant::now() + bounded_wait(request.max_wait_ms);
@@ -157,13 +166,12 @@ impl Fetch {
             bytes: self.max_bytes.saturating_sub(pass.bytes).min(source.query.max_bytes.max(0) as usize),
             at_least_one: pass.bytes == 0,
         };
-        let mut batches = Vec::new();
+        let (mut batches, mut aborted) = Default::default();
         if start < end && (budget.bytes > 0 || budget.at_least_one) {
-            batches = partition.log().batches(start..end, budget).map_err(|error| partition.read_failed(&error))?;
+            (batches, aborted) = partition.read(start..end, budget).map_err(|error| partition.read_failed(&error))?;
         }
         let reached = batches.last().map_or(start, Batch::end_offset);
         let aborted = self.read_committed.then(|| {
-            let aborted = if batches.is_empty() { Vec::new() } else { partition.aborted_within(start..reached) };
             let aborted = aborted.into_iter();
             aborted
                 .map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first_offset })

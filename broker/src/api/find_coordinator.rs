@@ -1,6 +1,10 @@
-//! FindCoordinator. This node coordinates every group and transaction.
+//! FindCoordinator: the leader of the internal partition that a group or transactional id hashes to.
 
 use super::{Api, Call};
+use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::coordinator::shard_of;
+use crate::node::Endpoint;
+use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 10, name: "FindCoordinator", versions: 0..=6, flexible_from: 3 };
@@ -31,15 +35,32 @@ message! {
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let located = if matches!(request.key_type, GROUP | TRANSACTION) {
-        let (host, port) = (call.client.broker.host.clone(), call.client.broker.port.into());
-        Located { node_id: call.node.settings.node_id, host, port, ..Default::default() }
-    } else {
-        let error_message =
-            Some("only groups and transactions have coordinators: share groups are not supported".into());
-        Located { node_id: -1, port: -1, error: ErrorCode::INVALID_REQUEST, error_message, ..Default::default() }
+    let topic = match request.key_type {
+        GROUP => Some(Uuid::GROUPS),
+        TRANSACTION => Some(Uuid::TRANSACTIONS),
+        _ => None,
     };
-    let coordinators = request.keys.into_iter().map(|key| Located { key, ..located.clone() }).collect();
-    let Located { node_id, host, port, error, error_message, .. } = located;
+    let partition =
+        |key: &String| Some(PartitionId { topic: topic?, index: shard_of(key, COORDINATOR_PARTITIONS) as i32 });
+    let keys = if call.version < 4 { vec![request.key] } else { request.keys };
+    call.await_leaders(keys.iter().filter_map(partition).collect()).await;
+    let mut coordinators: Vec<_> = keys.into_iter().map(|key| locate(call, partition(&key), key)).collect();
+    let only = coordinators.pop_if(|_| call.version < 4).unwrap_or_default();
+    let Located { node_id, host, port, error, error_message, .. } = only;
     Response { throttle_ms: 0, error, error_message, node_id, host, port, coordinators }
+}
+
+fn locate(call: &Call<'_>, partition: Option<PartitionId>, key: String) -> Located {
+    let (liveness, nowhere) = (&call.node.peers.liveness, Located { key, node_id: -1, port: -1, ..Default::default() });
+    let Some(partition) = partition else {
+        let problem = "only groups and transactions have coordinators: share groups are not supported";
+        return Located { error: ErrorCode::INVALID_REQUEST, error_message: Some(problem.into()), ..nowhere };
+    };
+    match liveness.leader(partition).and_then(|(node, _)| liveness.info(node)) {
+        Some(node) => {
+            let Endpoint { host, port } = call.endpoint(&node);
+            Located { node_id: node.id.node, host, port: port.into(), ..nowhere }
+        }
+        None => Located { error: ErrorCode::COORDINATOR_NOT_AVAILABLE, ..nowhere },
+    }
 }

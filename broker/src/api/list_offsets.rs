@@ -1,5 +1,7 @@
 //! ListOffsets. Version 0, which asks for segment boundaries, gets the one offset that later versions would.
 
+use futures::future::join_all;
+
 use super::{Api, Call};
 use crate::batch::NO_TIMESTAMP;
 use crate::log::Found;
@@ -8,6 +10,9 @@ use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 2, name: "ListOffsets", versions: 0..=9, flexible_from: 6 };
+
+/// Each waits for a majority to confirm its leader.
+const CONCURRENT_LOOKUPS: usize = 256;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -36,19 +41,24 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let mut response = Response::default();
     for TopicQuery { name, partitions: queries } in request.topics {
         let mut partitions = Vec::new();
-        for query in queries {
-            let found = look_up(call.node, &name, &query, request.read_committed).await;
-            let blank = PartitionResult { index: query.index, error: ErrorCode::of(&found), ..Default::default() };
-            partitions.push(match found {
-                Ok(Some(Found { offset, timestamp, leader_epoch })) => {
-                    PartitionResult { offsets: vec![offset], timestamp, offset, leader_epoch, ..blank }
-                }
-                _ => blank,
-            });
+        for together in queries.chunks(CONCURRENT_LOOKUPS) {
+            let answers = together.iter().map(|query| answer(call.node, &name, query, request.read_committed));
+            partitions.extend(join_all(answers).await);
         }
         response.topics.push(TopicResult { name, partitions });
     }
     response
+}
+
+async fn answer(node: &Node, topic: &str, query: &PartitionQuery, read_committed: bool) -> PartitionResult {
+    let found = look_up(node, topic, query, read_committed).await;
+    let blank = PartitionResult { index: query.index, error: ErrorCode::of(&found), ..Default::default() };
+    match found {
+        Ok(Some(Found { offset, timestamp, leader_epoch })) => {
+            PartitionResult { offsets: vec![offset], timestamp, offset, leader_epoch, ..blank }
+        }
+        _ => blank,
+    }
 }
 
 async fn look_up(
@@ -58,6 +68,7 @@ async fn look_up(
     read_committed: bool,
 ) -> Result<Option<Found>, ErrorCode> {
     let partition = node.topics.partition(topic, query.index)?;
+    partition.confirm_lead().await?;
     let bounds = partition.bounds_as_leader(query.current_leader_epoch)?;
     let end = bounds.end(read_committed);
     let boundary =
@@ -66,10 +77,11 @@ async fn look_up(
         LATEST => return boundary(end),
         EARLIEST | EARLIEST_LOCAL => return boundary(bounds.start),
         LATEST_TIERED => return Ok(None),
-        MAX_TIMESTAMP => partition.log().max_timestamp(),
+        MAX_TIMESTAMP => partition.log().max_timestamp(bounds.start),
         timestamp => timestamp,
     };
     let _turn = node.decompressions.acquire().await;
-    let found = partition.log().find_time(timestamp.max(0)).await.map_err(|error| partition.read_failed(&error))?;
+    let found = partition.log().find_time(timestamp.max(0), bounds.start).await;
+    let found = found.map_err(|error| partition.read_failed(&error))?;
     Ok(found.filter(|found| found.offset < end))
 }

@@ -1,11 +1,16 @@
 //! Metadata. A topic that it creates is ready in the same response.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Api, Call, NO_OPERATIONS, distinct};
-use crate::node::Node;
-use crate::topics::{Topic, TopicConfig, check_name};
-use crate::types::Uuid;
+use tokio::time::timeout;
+
+use super::{Api, Call, MAX_ELECTION_WAIT, NO_OPERATIONS, Reply, distinct};
+use crate::cluster::{Layout, NodeState, check_name};
+use crate::node::{Endpoint, Node};
+use crate::peers::Liveness;
+use crate::topics::{Topic, TopicConfig};
+use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 3, name: "Metadata", versions: 0..=12, flexible_from: 9 };
@@ -47,55 +52,89 @@ message! {
     }
 }
 
-pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let (node, id) = (call.node, call.node.settings.node_id);
-    let mut topics = Vec::new();
-    // Version 0 has no null, and asks for all topics with an empty list.
-    match request.topics.filter(|queries| call.version > 0 || !queries.is_empty()) {
-        None => topics.extend(node.topics.all().iter().map(|topic| describe(topic, id))),
-        Some(queries) => {
-            for query in distinct(queries, |query| (query.id, query.name.clone().filter(|_| query.id == Uuid(0)))) {
-                let found = match &query.name {
-                    Some(name) if query.id == Uuid(0) => find_or_create(node, name, request.allow_creation).await,
-                    _ => node.topics.with_id(query.id),
-                };
-                let name = query.name.or_else(|| (call.version < 12).then(String::new));
-                let missing = |error| TopicInfo { error, name, id: query.id, ..Default::default() };
-                topics.push(found.map_or_else(missing, |topic| describe(&topic, id)));
-            }
-        }
+pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response> {
+    let (node, liveness) = (call.node, &call.node.peers.liveness);
+    // The response has no way to say "ask another broker", and an empty one would be believed.
+    if timeout(MAX_ELECTION_WAIT, liveness.until(|| node.topics.is_current().then_some(()))).await.is_err() {
+        return Reply::HangUp;
     }
-    let broker = &call.client.broker;
-    Response {
-        brokers: vec![BrokerInfo { id, host: broker.host.clone(), port: broker.port.into(), rack: None }],
-        cluster_id: Some(node.topics.cluster.id.to_string()),
-        controller_id: id,
+    // Version 0 has no null, and asks for all topics with an empty list.
+    let found = match request.topics.filter(|queries| call.version > 0 || !queries.is_empty()) {
+        None => node.topics.all().into_iter().map(Ok).collect(),
+        Some(queries) => find_all(call, queries, request.allow_creation).await,
+    };
+    call.await_leaders(found.iter().flatten().flat_map(|topic| topic.partitions()).collect()).await;
+    let topics =
+        found.into_iter().map(|found| found.map_or_else(|missing| missing, |topic| describe(&topic, liveness)));
+    let topics = topics.collect();
+    let controller = liveness.leader(PartitionId::METADATA).map(|(controller, _)| controller);
+    // A node that is cut off lists those that it cannot hear, or its clients would know of no other.
+    let unheard = node.topics.nodes().into_iter().filter(|it| controller.is_none() && it.state != NodeState::Removed);
+    let brokers: BTreeMap<_, _> =
+        unheard.map(|it| it.info).chain(liveness.nodes()).map(|it| (it.id.node, it)).collect();
+    let brokers = brokers.into_iter().map(|(id, info)| {
+        let Endpoint { host, port } = call.endpoint(&info);
+        BrokerInfo { id, host, port: port.into(), rack: info.rack }
+    });
+    Reply::Now(Response {
+        brokers: brokers.collect(),
+        cluster_id: node.peers.charter.get().map(|charter| charter.cluster.to_string()),
+        // Every node passes requests on to the controller.
+        controller_id: controller.unwrap_or(node.peers.id()),
         topics,
         ..Default::default()
-    }
+    })
 }
 
-async fn find_or_create(node: &Node, name: &str, client_allows: bool) -> Result<Arc<Topic>, ErrorCode> {
+async fn find_all(call: &Call<'_>, queries: Vec<TopicQuery>, may_create: bool) -> Vec<Result<Arc<Topic>, TopicInfo>> {
+    let topics = &call.node.topics;
+    let name = |query: &TopicQuery| query.name.clone().filter(|_| query.id == Uuid(0));
+    let find = |query: &TopicQuery| name(query).map_or_else(|| topics.with_id(query.id), |name| topics.named(&name));
+    let queries = distinct(queries, |query| (query.id, name(query)));
+    let refreshed = if queries.iter().all(|query| find(query).is_ok()) { Ok(()) } else { topics.refresh().await };
+    let mut results = Vec::new();
+    for query in queries {
+        let found = match (find(&query), name(&query), refreshed) {
+            (Ok(topic), ..) => Ok(topic),
+            (_, _, Err(code)) => Err(code),
+            (_, Some(name), _) => create(call.node, &name, may_create).await,
+            (Err(code), None, _) => Err(code),
+        };
+        let name = query.name.or_else(|| (call.version < 12).then(String::new));
+        results.push(found.map_err(|error| TopicInfo { error, name, id: query.id, ..Default::default() }));
+    }
+    results
+}
+
+async fn create(node: &Node, name: &str, client_allows: bool) -> Result<Arc<Topic>, ErrorCode> {
     check_name(name).map_err(|refusal| refusal.code)?;
-    if node.topics.named(name).is_err() && client_allows && node.settings.auto_create_topics {
-        let created = node.topics.create(name, node.settings.default_partitions as usize, TopicConfig::default()).await;
-        if let Err(refusal) = created
-            && refusal.code != ErrorCode::TOPIC_ALREADY_EXISTS
-        {
-            return Err(refusal.code);
-        }
+    if !client_allows || !node.settings.auto_create_topics {
+        return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
-    node.topics.named(name)
+    let layout = Layout::Counts { partitions: node.settings.default_partitions as usize, copies: None };
+    match node.topics.create(name, layout, TopicConfig::default()).await.map_err(|refusal| refusal.code) {
+        Ok(_) => {}
+        Err(ErrorCode::TOPIC_ALREADY_EXISTS) => node.topics.refresh().await?,
+        Err(code) if code.is_passing() => return Err(ErrorCode::LEADER_NOT_AVAILABLE),
+        Err(code) => return Err(code),
+    }
+    node.topics.named(name).map_err(|_| ErrorCode::LEADER_NOT_AVAILABLE)
 }
 
-fn describe(topic: &Topic, node_id: i32) -> TopicInfo {
-    let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
-        let info = PartitionInfo { index, replicas: vec![node_id], ..Default::default() };
-        match partition.leader_epoch() {
-            Some(leader_epoch) => PartitionInfo { leader: node_id, leader_epoch, in_sync: vec![node_id], ..info },
-            None => {
-                PartitionInfo { error: ErrorCode::LEADER_NOT_AVAILABLE, leader: -1, offline: vec![node_id], ..info }
+fn describe(topic: &Topic, liveness: &Liveness) -> TopicInfo {
+    let partitions = topic.partitions().zip(&topic.placements).map(|(id, placement)| {
+        let (led, mut replicas) = (liveness.leader(id), placement.replicas.clone());
+        // As in Kafka, a partition that is being moved lists both its new and its old replicas.
+        let voters = led.iter().flat_map(|(_, claim)| &claim.voters);
+        replicas.extend(voters.filter(|node| !placement.replicas.contains(node)));
+        let offline = replicas.iter().copied().filter(|node| !liveness.is_live(*node)).collect();
+        let info = PartitionInfo { index: id.index, offline, ..Default::default() };
+        match led {
+            Some((leader, claim)) => {
+                let in_sync = replicas.iter().copied().filter(|node| claim.counts_on(*node)).collect();
+                PartitionInfo { leader, leader_epoch: claim.term.leader_epoch(), replicas, in_sync, ..info }
             }
+            None => PartitionInfo { error: ErrorCode::LEADER_NOT_AVAILABLE, leader: -1, replicas, ..info },
         }
     });
     TopicInfo { name: Some(topic.name.clone()), id: topic.id, partitions: partitions.collect(), ..Default::default() }

@@ -6,14 +6,17 @@
 pub(crate) mod add_offsets_to_txn;
 pub(crate) mod add_partitions_to_txn;
 pub(crate) mod api_versions;
+pub(crate) mod cluster_admin;
 pub(crate) mod create_topics;
 pub(crate) mod delete_groups;
+pub(crate) mod delete_records;
 pub(crate) mod delete_topics;
 pub(crate) mod describe_configs;
 pub(crate) mod describe_groups;
 pub(crate) mod end_txn;
 pub(crate) mod fetch;
 pub(crate) mod find_coordinator;
+mod first_batches;
 pub(crate) mod heartbeat;
 pub(crate) mod init_producer_id;
 pub(crate) mod join_group;
@@ -31,18 +34,28 @@ pub(crate) mod txn_offset_commit;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::time::{Instant, timeout_at};
 use trift_config::broker::limits::MAX_REQUEST_WAIT;
 
+use first_batches::FailedBatches;
+
 use crate::node::{Endpoint, Node};
+use crate::peers::NodeInfo;
+use crate::types::PartitionId;
 use crate::wire::{Malformed, Reader, Wire, Writer, message};
 
 /// What a response says in place of permissions when nobody asked, or none are enforced.
 const NO_OPERATIONS: i32 = i32::MIN;
+
+const MAX_ELECTION_WAIT: Duration = Duration::from_secs(1);
+/// With no news of nodes or leaders for this long, no election is under way.
+const QUIET_AFTER: Duration = Duration::from_millis(400);
 
 pub(crate) struct Api {
     pub(crate) key: i16,
@@ -59,6 +72,7 @@ pub(crate) struct Client {
     pub(crate) peer: SocketAddr,
     /// Where this client can reach the broker.
     pub(crate) broker: Endpoint,
+    pub(crate) failed_batches: Arc<FailedBatches>,
 }
 
 /// What a handler has besides its request.
@@ -75,6 +89,8 @@ pub(crate) enum Reply<T> {
     Later(BoxFuture<'static, Option<T>>),
     /// Close the connection, for this reason.
     Close(String),
+    /// Close the connection through no fault of the client's, which will try another node.
+    HangUp,
 }
 
 impl<T> From<T> for Reply<T> {
@@ -107,7 +123,7 @@ apis! {
     produce, fetch, list_offsets, metadata, offset_commit, offset_fetch, find_coordinator, join_group, heartbeat,
     leave_group, sync_group, describe_groups, list_groups, api_versions, create_topics, delete_topics,
     init_producer_id, offset_for_leader_epoch, add_partitions_to_txn, add_offsets_to_txn, end_txn, txn_offset_commit,
-    describe_configs, delete_groups,
+    describe_configs, delete_groups, delete_records, cluster_admin,
 }
 
 impl Api {
@@ -137,6 +153,7 @@ fn encode_reply<T: Wire + 'static>(api: &'static Api, header: &RequestHeader, re
         Reply::Now(response) => Reply::Now(encode(response)),
         Reply::Later(response) => Reply::Later(response.map(move |response| response.map(encode)).boxed()),
         Reply::Close(problem) => Reply::Close(problem),
+        Reply::HangUp => Reply::HangUp,
     }
 }
 
@@ -161,6 +178,27 @@ pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Repl
     let call = Call { node, client, client_id: std::mem::take(&mut header.client_id), version };
     let routed = route(&call, &header, reader.into_rest()).await;
     routed.unwrap_or_else(|problem| Reply::Close(format!("its {} request is malformed: {problem}", api.name)))
+}
+
+impl Call<'_> {
+    /// Where the client can reach a node.
+    fn endpoint(&self, node: &NodeInfo) -> Endpoint {
+        if node.id.node == self.node.peers.id() { self.client.broker.clone() } else { node.kafka.clone() }
+    }
+
+    /// Holds a request while an election is likely to end soon. Told that there is no leader, a client would sleep.
+    async fn await_leaders(&self, mut partitions: Vec<PartitionId>) {
+        let (liveness, latest) = (&self.node.peers.liveness, Instant::now() + MAX_ELECTION_WAIT);
+        let mut news = liveness.news();
+        loop {
+            let deadline = latest.min(*news.borrow_and_update() + QUIET_AFTER);
+            while partitions.pop_if(|partition| liveness.leader(*partition).is_some()).is_some() {}
+            if partitions.is_empty() || Instant::now() >= deadline {
+                return;
+            }
+            drop(timeout_at(deadline, news.changed()).await);
+        }
+    }
 }
 
 fn milliseconds(count: i32) -> Duration {

@@ -39,7 +39,7 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { group, generation, member_id, instance_id, topics, .. } = request;
-    let mut sorted = Sorted::new(&group);
+    let mut sorted = Sorted::new(&group, call.node.topics.look_up(topics.iter().map(|topic| &topic.name)).await);
     for TopicOffsets { name, partitions } in topics {
         let positions =
             partitions.into_iter().map(|PartitionOffset { index, offset, leader_epoch, metadata, .. }| {
@@ -49,27 +49,31 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     }
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
     let outcome =
-        async { committed(call.node.groups.commit_offsets(&group, claim, None, sorted.accepted)?).await }.await;
+        async { committed(call.node.groups.commit_offsets(&group, claim, None, sorted.accepted).await?).await }.await;
     Response { throttle_ms: 0, topics: with_outcome(sorted.results, outcome) }
 }
 
 /// A request's positions, sorted into those to store and those to refuse.
 pub(super) struct Sorted {
     group: Arc<str>,
+    unknown: ErrorCode,
     pub(super) accepted: BTreeMap<OffsetKey, Position>,
     pub(super) results: Vec<TopicResult>,
 }
 
 impl Sorted {
-    pub(super) fn new(group: &str) -> Self {
-        Self { group: group.into(), accepted: BTreeMap::new(), results: Vec::new() }
+    /// Unless the topics were `looked_up`, one that is unknown here may yet exist.
+    pub(super) fn new(group: &str, looked_up: Result<(), ErrorCode>) -> Self {
+        let unknown =
+            looked_up.map_or(ErrorCode::COORDINATOR_NOT_AVAILABLE, |()| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        Self { group: group.into(), unknown, accepted: BTreeMap::new(), results: Vec::new() }
     }
 
     pub(super) fn add_topic(&mut self, node: &Node, name: String, positions: impl Iterator<Item = (i32, Position)>) {
         let topic = node.topics.named(&name);
         let partitions = positions.map(|(index, position)| {
             let error = match topic.as_ref().ok().filter(|topic| topic.partition(index).is_ok()) {
-                None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                None => self.unknown,
                 Some(_) if position.metadata.len() > MAX_OFFSET_METADATA_BYTES => ErrorCode::OFFSET_METADATA_TOO_LARGE,
                 Some(topic) => {
                     let key = OffsetKey { group: Arc::clone(&self.group), topic: topic.id, partition: index };

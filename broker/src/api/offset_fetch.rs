@@ -59,6 +59,11 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
 /// With no `wanted`, reads every offset that the group has.
 async fn read(node: &Node, group: String, wanted: Option<Vec<TopicQuery>>, require_stable: bool) -> GroupResult {
     let shared_group: Arc<str> = group.as_str().into();
+    // "No offset" makes a consumer start over, so it must not come from a topic that this node has yet to hear of.
+    let looked_up = match &wanted {
+        Some(queries) => node.topics.look_up(queries.iter().map(|query| &query.name)).await,
+        None => node.topics.refresh().await,
+    };
     let found = node.groups.read_offsets(&group, |offsets| {
         let queries = wanted.clone().unwrap_or_else(|| everything(node, offsets, &group));
         answer(queries, |name, index| {
@@ -76,7 +81,8 @@ async fn read(node: &Node, group: String, wanted: Option<Vec<TopicQuery>>, requi
             }
         })
     });
-    let found = found.await;
+    let found =
+        found.await.and_then(|found| looked_up.map(|()| found).map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE));
     let error = ErrorCode::of(&found);
     // Versions before 2 have no error for the whole group.
     let failed = |_: &str, index| PartitionResult { index, error, ..Default::default() };

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::first_batches::Turn;
 use super::{Api, Call, Reply, bounded_wait};
 use crate::batch::Batch;
 use crate::node::Node;
 use crate::partition::Commit;
 use crate::topics::Topic;
-use crate::transactions::Participant;
+
 use crate::types::Offset;
 use crate::wire::{ErrorCode, Refusal, message};
 
@@ -49,6 +50,7 @@ struct Appended {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response> {
     let Request { transactional_id, acks, timeout_ms, topics } = request;
     let deadline = Instant::now() + bounded_wait(timeout_ms).max(MIN_WAIT);
+    let failed = Arc::clone(&call.client.failed_batches);
     let mut pending = Vec::with_capacity(topics.len());
     for TopicData { name, partitions } in topics {
         let topic = if (-1..=1).contains(&acks) {
@@ -58,14 +60,19 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         };
         let mut appends = Vec::with_capacity(partitions.len());
         for data in partitions {
-            appends.push((data.index, append(call.node, &topic, data, transactional_id.as_deref()).await));
+            let (index, turn) = (data.index, Turn::of(&data.records));
+            let overtaking = turn.filter(|turn| failed.is_overtaken_by(&name, index, *turn));
+            let appended = append(call.node, &topic, data, transactional_id.as_deref(), overtaking).await;
+            let outcome = appended.as_ref().map_or_else(|refusal| refusal.code, |_| ErrorCode::NONE);
+            turn.inspect(|turn| failed.note(&name, index, *turn, outcome));
+            appends.push((index, turn, appended));
         }
         pending.push((name, appends));
     }
     // With `acks=0` nothing is answered, and a closed connection is the only way to tell of an error.
     if acks == 0
         && let Some(refusal) =
-            pending.iter().flat_map(|(_, appends)| appends).find_map(|(_, append)| append.as_ref().err())
+            pending.iter().flat_map(|(_, appends)| appends).find_map(|(.., append)| append.as_ref().err())
     {
         let reason = refusal.message.as_deref().unwrap_or("see Kafka's error codes");
         return Reply::Close(format!("a produce with acks=0 failed with error {}: {reason}", refusal.code.0));
@@ -74,12 +81,15 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         let mut response = Response::default();
         for (name, appends) in pending {
             let mut partitions = Vec::with_capacity(appends.len());
-            for (index, appended) in appends {
+            for (index, turn, appended) in appends {
                 partitions.push(match confirm(appended, deadline).await {
                     Ok((base_offset, log_start_offset)) => {
                         PartitionResult { index, base_offset, log_start_offset, ..Default::default() }
                     }
                     Err(Refusal { code, message }) => {
+                        if let Some(turn) = turn.filter(|_| code == ErrorCode::REQUEST_TIMED_OUT) {
+                            failed.note(&name, index, turn, code);
+                        }
                         PartitionResult { index, error: code, error_message: message, ..Default::default() }
                     }
                 });
@@ -96,21 +106,27 @@ async fn append(
     topic: &Result<Arc<Topic>, ErrorCode>,
     data: PartitionData,
     transactional_id: Option<&str>,
+    overtaking: Option<Turn>,
 ) -> Result<Appended, Refusal> {
     let topic = topic.as_ref().map_err(|code| *code)?;
-    let partition = topic.partition(data.index)?;
+    let partition = node.topics.replica(topic, data.index)?;
     let batch = check(node, topic, data.records).await?;
     let (records, bytes) = (batch.offset_count() as u64, batch.size() as u64);
+    partition.check_writable(topic.min_in_sync).map_err(|code| match code {
+        ErrorCode::KAFKA_STORAGE_ERROR => code.because("the partition's disks are nearly full"),
+        code => code.into(),
+    })?;
+    if let Some(Turn { producer, .. }) = overtaking
+        && !partition.knows_producer(producer.id)?
+    {
+        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because("an earlier batch has yet to be sent again"));
+    }
     let (base_offset, commit) = match batch.producer().filter(|_| batch.is_transactional()) {
         None => partition.append(batch)?,
         Some(producer) => {
             let id = transactional_id.ok_or(ErrorCode::INVALID_TXN_STATE)?;
-            let participant = Participant::Data { topic: topic.id, partition: data.index };
-            match node.transactions.while_open(id, producer, participant, || partition.append(batch)).await {
-                // Producers retry this one, and would give up on a coordinator's code.
-                Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-                appended => appended,
-            }?
+            let append = |reign| std::future::ready(partition.append_in(reign, batch));
+            node.transactions.while_open(id, producer, &partition, append).await?
         }
     };
     node.metrics.produced_records.inc_by(records);

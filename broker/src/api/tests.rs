@@ -82,9 +82,11 @@ fn every_message_matches_kafkas_schema() {
         end_txn: EndTxnRequest,
         txn_offset_commit: TxnOffsetCommitRequest,
         describe_configs: DescribeConfigsRequest,
+        delete_records: DeleteRecordsRequest,
         delete_groups: DeleteGroupsRequest,
     };
-    assert_eq!(compared, ALL.len());
+    // Kafka has no schema for our own API.
+    assert_eq!(compared, ALL.iter().filter(|api| api.key != cluster_admin::API.key).count());
 }
 
 #[test]

@@ -4,9 +4,9 @@ use super::offset_commit::{Sorted, TopicResult, with_outcome};
 use super::{Api, Call};
 use crate::coordinator::committed;
 use crate::groups::{Claim, Position};
-use crate::transactions::Participant;
+
 use crate::types::{Offset, Producer};
-use crate::wire::message;
+use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 28, name: "TxnOffsetCommit", versions: 0..=4, flexible_from: 3 };
 
@@ -28,7 +28,7 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { transactional_id, group, producer, generation, member_id, instance_id, topics } = request;
-    let mut sorted = Sorted::new(&group);
+    let mut sorted = Sorted::new(&group, call.node.topics.look_up(topics.iter().map(|topic| &topic.name)).await);
     for TopicOffsets { name, partitions } in topics {
         let positions = partitions.into_iter().map(|PartitionOffset { index, offset, leader_epoch, metadata }| {
             (index, Position { offset, leader_epoch, metadata })
@@ -38,10 +38,14 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
     let groups = &call.node.groups;
     let outcome = async {
-        let participant = Participant::Offsets(groups.partition_of(&group)?);
-        let append = || groups.commit_offsets(&group, claim, Some(producer), sorted.accepted);
-        committed(call.node.transactions.while_open(&transactional_id, producer, participant, append).await?).await
+        let partition = call.node.replicas.get(groups.partition_of(&group)?)?;
+        let append = |reign| groups.commit_offsets(&group, claim, Some((producer, reign)), sorted.accepted);
+        committed(call.node.transactions.while_open(&transactional_id, producer, &partition, append).await?).await
     };
-    let outcome = outcome.await;
+    let outcome = outcome.await.map_err(|code| match code {
+        ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
+        ErrorCode::NOT_ENOUGH_REPLICAS => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        code => code,
+    });
     Response { throttle_ms: 0, topics: with_outcome(sorted.results, outcome) }
 }

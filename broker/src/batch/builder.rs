@@ -1,10 +1,12 @@
-//! Builds the batches that the broker itself writes: coordinators' records and transaction markers.
+//! Builds the batches that the broker itself writes: coordinators' records, transaction markers and holes.
+
+use std::ops::Range;
 
 use bytes::BufMut;
 
 use super::{Batch, CONTROL, MAGIC, NO_TIMESTAMP, TRANSACTIONAL, at};
 use crate::stored::checksum;
-use crate::types::{Outcome, Producer, Term};
+use crate::types::{Offset, Outcome, Producer, Term};
 
 /// A marker's key is a version and a type, of two bytes each.
 pub(super) const ABORT_KEY: &[u8] = &[0, 0, 0, 0];
@@ -48,6 +50,12 @@ impl BatchBuilder {
         Batch { max_timestamp: NO_TIMESTAMP, ..builder.finish() }
     }
 
+    /// A batch without records, which takes a reader over offsets that compaction has emptied, or as many as it can.
+    pub(crate) fn hole(offsets: Range<Offset>) -> Batch {
+        let offset_count = i32::try_from(offsets.end.0 - offsets.start.0).unwrap_or(i32::MAX);
+        Batch { base_offset: offsets.start, leader_epoch: -1, ..Self::new(NO_TIMESTAMP, None).spanning(offset_count) }
+    }
+
     pub(crate) fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
         let (attributes, timestamp_delta, header_count) = (0, 0, 0);
         let mut record = vec![attributes, timestamp_delta];
@@ -64,6 +72,11 @@ impl BatchBuilder {
     }
 
     pub(crate) fn finish(self) -> Batch {
+        let offset_count = self.count;
+        self.spanning(offset_count)
+    }
+
+    fn spanning(self, offset_count: i32) -> Batch {
         let mut bytes = Vec::with_capacity(self.size());
         bytes.put_i64(0);
         bytes.put_u32((self.size() - at::LEADER_EPOCH) as u32);
@@ -71,7 +84,7 @@ impl BatchBuilder {
         bytes.put_u8(MAGIC);
         bytes.put_u32(0);
         bytes.put_i16(self.attributes);
-        bytes.put_i32(self.count - 1);
+        bytes.put_i32(offset_count - 1);
         bytes.put_i64(self.timestamp);
         bytes.put_i64(self.timestamp);
         bytes.put_i64(self.producer.id);

@@ -1,7 +1,7 @@
-//! Bounded decompression of Kafka's four codecs. The broker never compresses.
+//! Bounded decompression of Kafka's four codecs. The broker compresses only what compaction has changed.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use trift_config::broker::limits::MAX_DECOMPRESSED_BYTES;
 
@@ -9,6 +9,8 @@ use crate::wire::{ErrorCode, Refusal};
 
 /// Opens the framing that Java's snappy library adds, before two version numbers. Other clients send raw snappy.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
+const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
+const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 pub(super) fn decompress(codec: i16, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
     decompress_within(codec, bytes, MAX_DECOMPRESSED_BYTES)
@@ -31,6 +33,33 @@ pub(super) fn decompress_within(codec: i16, bytes: &[u8], limit: usize) -> Resul
     })
 }
 
+pub(super) fn compress(codec: i16, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    match codec {
+        0 => Ok(plain),
+        1 => {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            encoder.write_all(&plain)?;
+            encoder.finish()
+        }
+        2 => {
+            let (mut encoder, mut framed) = (snap::raw::Encoder::new(), [XERIAL_MAGIC, XERIAL_VERSIONS].concat());
+            for block in plain.chunks(XERIAL_BLOCK_BYTES) {
+                let block = encoder.compress_vec(block)?;
+                framed.extend((block.len() as u32).to_be_bytes().into_iter().chain(block));
+            }
+            Ok(framed)
+        }
+        3 => {
+            let layout = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+            let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(layout, Vec::new());
+            encoder.write_all(&plain)?;
+            Ok(encoder.finish()?)
+        }
+        4 => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+        _ => Err(io::Error::other(format!("there is no codec {codec}"))),
+    }
+}
+
 fn read_within(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut decoder = decoder.take(limit as u64);
     let mut plain = Vec::new();
@@ -47,7 +76,7 @@ fn snappy(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
         return append_snappy_block(bytes, &mut plain, limit).map(|()| plain);
     };
     let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
-    let mut blocks = framed.get(8..).ok_or_else(cut_short)?;
+    let mut blocks = framed.get(XERIAL_VERSIONS.len()..).ok_or_else(cut_short)?;
     while !blocks.is_empty() {
         let (length, rest) = blocks.split_first_chunk().ok_or_else(cut_short)?;
         let (block, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(cut_short)?;

@@ -1,8 +1,9 @@
-//! Record batches in Kafka's message format 2. A batch is checked once, on arrival, and never re-encoded.
+//! Record batches in Kafka's message format 2. A batch is checked once, on arrival. Only compaction re-encodes it.
 
 mod builder;
 mod compression;
 mod records;
+mod thinning;
 
 use std::fmt;
 
@@ -25,6 +26,7 @@ mod at {
     pub(super) const ATTRIBUTES: usize = 21;
     pub(super) const LAST_OFFSET_DELTA: usize = 23;
     pub(super) const BASE_TIMESTAMP: usize = 27;
+    pub(super) const MAX_TIMESTAMP: usize = 35;
     pub(super) const PRODUCER_ID: usize = 43;
     pub(super) const PRODUCER_EPOCH: usize = 51;
     pub(super) const BASE_SEQUENCE: usize = 53;

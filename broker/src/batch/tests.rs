@@ -37,10 +37,24 @@ pub(crate) fn split(mut bytes: Bytes) -> Vec<Batch> {
 fn changed(change: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut bytes = batch_of(BatchBuilder::new(1000, None), &["one", "two", "three"]).into_bytes().to_vec();
     change(&mut bytes);
+    sealed(bytes)
+}
+
+fn sealed(mut bytes: Vec<u8>) -> Bytes {
     let (length, checksum) = ((bytes.len() - at::LEADER_EPOCH) as u32, checksum(&bytes[at::ATTRIBUTES..]));
     bytes[at::LENGTH..at::LEADER_EPOCH].copy_from_slice(&length.to_be_bytes());
     bytes[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
     bytes.into()
+}
+
+/// The uncompressed `batch` as a client would send it with one of six settings: none, or those of `compressions`.
+pub(crate) fn compressed(batch: Batch, setting: usize) -> Batch {
+    let Some((codec, records)) = compressions(&batch.bytes[at::RECORDS..]).into_iter().nth(setting) else {
+        return batch;
+    };
+    let mut bytes = [&batch.bytes[..at::RECORDS], &records].concat();
+    bytes[at::ATTRIBUTES + 1] |= codec;
+    Batch { bytes: sealed(bytes), ..batch }
 }
 
 /// `plain` under every codec, with each codec's number.
@@ -143,4 +157,34 @@ proptest! {
             prop_assert_eq!(values_of(&batch).len() as i64, batch.offset_count());
         }
     }
+}
+
+#[test]
+fn a_thinned_batch_keeps_its_codec_and_offsets_and_passes_another_decoder() {
+    for setting in 0..6 {
+        let values = ["one".repeat(30_000), "two".to_owned(), "three".repeat(30_000), "four".to_owned()];
+        let mut batch = compressed(batch_of(BatchBuilder::new(1000, None), &values), setting);
+        batch.assign(Offset(10), Term(3));
+        assert_eq!(batch.retain(|_| true).unwrap().as_ref(), Some(&batch));
+        assert_eq!(batch.retain(|_| false).unwrap(), None);
+
+        let thinned = batch.retain(|record| record.offset_delta % 2 == 0).unwrap().unwrap();
+        assert_eq!((thinned.base_offset(), thinned.end_offset()), (Offset(10), Offset(14)));
+        assert_eq!((thinned.attributes(), thinned.max_timestamp()), (batch.attributes(), 1000));
+        let decompress = |bytes: &mut Bytes, _| {
+            Ok(Bytes::from(compression::decompress(batch.attributes() & CODEC_BITS, bytes).unwrap().into_owned()))
+        };
+        let decoded = RecordBatchDecoder::decode_with_custom_compression(&mut thinned.into_bytes(), Some(decompress));
+        let found = decoded.unwrap().records.into_iter().map(|record| (record.offset, record.value.unwrap()));
+        assert!(found.eq([0, 2].map(|at| (10 + at as i64, Bytes::from(values[at].clone())))), "setting {setting}");
+    }
+}
+
+#[test]
+fn a_hole_spans_its_offsets_and_has_no_records() {
+    let hole = BatchBuilder::hole(Offset(7)..Offset(19)).into_bytes();
+    assert!(RecordBatchDecoder::decode(&mut hole.clone()).unwrap().records.is_empty());
+    let read = &split(hole)[0];
+    assert_eq!((read.base_offset(), read.end_offset(), read.producer()), (Offset(7), Offset(19), None));
+    assert_eq!(BatchBuilder::hole(Offset(1)..Offset(1 << 40)).end_offset(), Offset(1 << 31));
 }

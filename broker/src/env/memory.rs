@@ -1,8 +1,10 @@
-//! A machine in memory, for tests. Its disk can lose power, and then keeps only part of what was not synced.
+//! A machine in memory, for tests. Its disk can lose power, and then keeps only part of what was not synced. It can
+//! also be slow, fill up, fail a sync and flip a bit.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,25 @@ const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCAL
 struct Inode {
     bytes: Vec<u8>,
     synced: Vec<u8>,
+    /// What the next sync writes out.
+    dirty: Vec<Range<usize>>,
+    last_write_at: usize,
+    has_flipped_bit: bool,
+}
+
+impl Inode {
+    fn after_power_loss(&self, random: &mut StdRng) -> Self {
+        let mut kept = self.synced.clone();
+        kept.resize([self.synced.len(), self.bytes.len()][random.random_range(0..2)], 0);
+        let share = [0.0, 0.5, 0.9, 1.0][random.random_range(0..4)];
+        for (kept, written) in kept.chunks_mut(SECTOR_BYTES).zip(self.bytes.chunks(SECTOR_BYTES)) {
+            let length = kept.len().min(written.len());
+            if kept != written && random.random_bool(share) {
+                kept[..length].copy_from_slice(&written[..length]);
+            }
+        }
+        Self { bytes: kept.clone(), synced: kept, dirty: Vec::new(), last_write_at: 0, ..*self }
+    }
 }
 
 struct State {
@@ -37,6 +58,31 @@ struct State {
     store: BTreeMap<String, Vec<u8>>,
     /// How many more changes succeed before the power goes.
     changes_left: usize,
+    /// How many more syncs succeed before one fails.
+    syncs_left: Option<usize>,
+    ignores_syncs: bool,
+    free_bytes: u64,
+    max_delay_ms: u64,
+    /// Whether a write or a sync has failed since the node store was opened, as it is once by each process.
+    has_failed: bool,
+    store_has_failed: bool,
+}
+
+impl State {
+    fn fail(&mut self, kind: io::ErrorKind) -> io::Result<()> {
+        self.has_failed = true;
+        Err(kind.into())
+    }
+
+    fn count_sync(&mut self) -> io::Result<()> {
+        let is_due = self.syncs_left == Some(0);
+        self.syncs_left = self.syncs_left.and_then(|left| left.checked_sub(1));
+        if is_due { self.fail(io::ErrorKind::Other) } else { Ok(()) }
+    }
+
+    fn need_room(&mut self) -> io::Result<()> {
+        if self.free_bytes == 0 { self.fail(io::ErrorKind::StorageFull) } else { Ok(()) }
+    }
 }
 
 #[derive(Clone)]
@@ -56,6 +102,12 @@ impl MemoryDisk {
             folders: BTreeSet::new(),
             store: BTreeMap::new(),
             changes_left: usize::MAX,
+            syncs_left: None,
+            ignores_syncs: false,
+            free_bytes: u64::MAX,
+            max_delay_ms: 3,
+            has_failed: false,
+            store_has_failed: false,
         })))
     }
 
@@ -69,21 +121,20 @@ impl MemoryDisk {
         state.changes_left = 0;
         let rebooted = Self::new(state.random.random());
         let mut next = rebooted.0.lock();
-        for Inode { bytes, synced } in &state.inodes {
-            let mut kept = synced.clone();
-            kept.resize([synced.len(), bytes.len()][state.random.random_range(0..2)], 0);
-            let share = [0.0, 0.5, 0.9, 1.0][state.random.random_range(0..4)];
-            for (kept, written) in kept.chunks_mut(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)) {
-                let length = kept.len().min(written.len());
-                if state.random.random_bool(share) {
-                    kept[..length].copy_from_slice(&written[..length]);
+        // Each folder keeps all of its unsynced changes, or none.
+        let mut is_current = BTreeMap::new();
+        for (names, current) in [(&state.names, true), (&state.synced_names, false)] {
+            for (name, inode) in names {
+                if *is_current.entry(name.parent()).or_insert_with(|| state.random.random::<bool>()) == current {
+                    let number = next.inodes.len();
+                    next.names.insert(name.clone(), number);
+                    next.inodes.push(state.inodes[*inode].after_power_loss(&mut state.random));
                 }
             }
-            next.inodes.push(Inode { bytes: kept.clone(), synced: kept });
         }
-        next.names = if state.random.random() { state.names.clone() } else { state.synced_names.clone() };
         next.synced_names = next.names.clone();
         (next.folders, next.store) = (state.folders.clone(), state.store.clone());
+        (next.ignores_syncs, next.free_bytes) = (state.ignores_syncs, state.free_bytes);
         drop(next);
         rebooted
     }
@@ -91,6 +142,52 @@ impl MemoryDisk {
     /// Ends only the process: a write that was not synced is still there, and can still be lost.
     pub(crate) fn restore_power(&self) {
         self.lose_power_after(usize::MAX);
+    }
+
+    pub(crate) fn has_power(&self) -> bool {
+        self.0.lock().changes_left > 0
+    }
+
+    /// One sync fails after so many more. As on Linux, its data stays readable and no later sync writes it.
+    pub(crate) fn fail_sync_after(&self, syncs: Option<usize>) {
+        self.0.lock().syncs_left = syncs;
+    }
+
+    /// From now on a file's sync does nothing, as if its caller had left it out.
+    pub(crate) fn ignore_syncs(&self) {
+        self.0.lock().ignores_syncs = true;
+    }
+
+    /// Files may grow by this much. Another program takes whatever is freed.
+    pub(crate) fn set_free_bytes(&self, bytes: u64) {
+        self.0.lock().free_bytes = bytes;
+    }
+
+    pub(crate) fn set_max_delay_ms(&self, delay_ms: u64) {
+        self.0.lock().max_delay_ms = delay_ms;
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.0.lock().has_failed
+    }
+
+    /// Flips a bit at `start` or later, and says in which byte. With `spare_last_write`, only in what came before that.
+    pub(crate) fn flip_bit(&self, path: &Path, start: usize, spare_last_write: bool) -> Option<usize> {
+        let state = &mut *self.0.lock();
+        let inode = &mut state.inodes[state.names[path]];
+        let end = if spare_last_write { inode.last_write_at } else { usize::MAX };
+        let end = end.min(inode.bytes.len()).min(inode.synced.len());
+        let position = (start < end).then(|| state.random.random_range(start..end))?;
+        inode.bytes[position] ^= 1 << state.random.random_range(0..8);
+        inode.synced[position] = inode.bytes[position];
+        inode.has_flipped_bit = true;
+        Some(position)
+    }
+
+    /// Whether a file with a flipped bit is still there, or could come back.
+    pub(crate) fn has_flipped_bit(&self) -> bool {
+        let state = self.0.lock();
+        state.names.values().chain(state.synced_names.values()).any(|inode| state.inodes[*inode].has_flipped_bit)
     }
 
     pub(crate) fn paths(&self) -> Vec<PathBuf> {
@@ -114,7 +211,8 @@ impl MemoryDisk {
 
 impl Disk for MemoryDisk {
     fn offload(&self, job: Box<dyn FnOnce() + Send>) {
-        let delay = Duration::from_millis(self.0.lock().random.random_range(0..4));
+        let state = &mut *self.0.lock();
+        let delay = Duration::from_millis(state.random.random_range(0..=state.max_delay_ms));
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
             job();
@@ -128,6 +226,7 @@ impl Disk for MemoryDisk {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let state = &mut *self.change()?;
+        state.count_sync()?;
         state.synced_names.retain(|name, _| name.parent() != Some(path));
         let inside = state.names.iter().filter(|(name, _)| name.parent() == Some(path));
         state.synced_names.extend(inside.map(|(name, inode)| (name.clone(), *inode)));
@@ -152,6 +251,7 @@ impl Disk for MemoryDisk {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn File>> {
         if access == Access::Create {
             let state = &mut *self.change()?;
+            state.need_room()?;
             state.names.insert(path.to_owned(), state.inodes.len());
             state.inodes.push(Inode::default());
         }
@@ -175,10 +275,12 @@ impl Disk for MemoryDisk {
     }
 
     fn free_bytes(&self, _path: &Path) -> io::Result<u64> {
-        Ok(u64::MAX)
+        Ok(self.0.lock().free_bytes)
     }
 
     fn open_node_store(&self, _path: &Path) -> io::Result<Arc<dyn NodeStore>> {
+        let mut state = self.0.lock();
+        (state.has_failed, state.store_has_failed) = (false, false);
         Ok(Arc::new(self.clone()))
     }
 }
@@ -189,10 +291,18 @@ impl NodeStore for MemoryDisk {
     }
 
     fn put(&self, key: &str, value: Option<&[u8]>) -> io::Result<()> {
-        let store = &mut self.change()?.store;
-        store.remove(key);
-        store.extend(value.map(|value| (key.to_owned(), value.to_vec())));
-        Ok(())
+        let mut state = self.change()?;
+        if state.store_has_failed {
+            return Err(io::Error::other("an earlier flush of the node store failed"));
+        }
+        state.need_room()?;
+        let flushed = state.count_sync();
+        state.store_has_failed = flushed.is_err();
+        if flushed.is_ok() || state.random.random() {
+            state.store.remove(key);
+            state.store.extend(value.map(|value| (key.to_owned(), value.to_vec())));
+        }
+        flushed
     }
 
     fn close(&self) {}
@@ -215,21 +325,42 @@ impl File for MemoryFile {
     }
 
     fn write_at(&mut self, position: u64, parts: &[&[u8]]) -> io::Result<()> {
-        let bytes = &mut self.disk.change()?.inodes[self.inode].bytes;
-        let (start, written) = (position as usize, parts.concat());
-        bytes.resize(bytes.len().max(start + written.len()), 0);
-        bytes[start..start + written.len()].copy_from_slice(&written);
-        Ok(())
+        let state = &mut *self.disk.change()?;
+        let inode = &mut state.inodes[self.inode];
+        let (start, written, size) = (position as usize, parts.concat(), inode.bytes.len());
+        let end = (start + written.len()).min(size.saturating_add(state.free_bytes as usize));
+        if start < end {
+            state.free_bytes -= end.saturating_sub(size) as u64;
+            inode.bytes.resize(size.max(end), 0);
+            inode.bytes[start..end].copy_from_slice(&written[..end - start]);
+            inode.dirty.push(start..end);
+            inode.last_write_at = start;
+        }
+        if end < start + written.len() { state.fail(io::ErrorKind::StorageFull) } else { Ok(()) }
     }
 
     fn truncate(&mut self, size: u64) -> io::Result<()> {
-        self.disk.change()?.inodes[self.inode].bytes.resize(size as usize, 0);
+        let (inode, size) = (&mut self.disk.change()?.inodes[self.inode], size as usize);
+        inode.dirty.push(size..inode.bytes.len());
+        inode.bytes.resize(size, 0);
+        if size <= inode.last_write_at {
+            inode.last_write_at = 0;
+        }
         Ok(())
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        let inode = &mut self.disk.change()?.inodes[self.inode];
-        inode.synced.clone_from(&inode.bytes);
+        let state = &mut *self.disk.change()?;
+        if state.ignores_syncs {
+            return Ok(());
+        }
+        let dirty = std::mem::take(&mut state.inodes[self.inode].dirty);
+        state.count_sync()?;
+        let Inode { bytes, synced, .. } = &mut state.inodes[self.inode];
+        synced.resize(bytes.len(), 0);
+        for range in dirty.iter().map(|range| range.start..range.end.min(bytes.len())).filter(|it| !it.is_empty()) {
+            synced[range.clone()].copy_from_slice(&bytes[range]);
+        }
         Ok(())
     }
 }

@@ -6,12 +6,12 @@ mod offsets;
 mod shard;
 
 use std::collections::BTreeMap;
-use std::io;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -23,56 +23,54 @@ pub(crate) use offsets::{OffsetKey, Offsets, Position};
 use shard::{GroupShard, Key, Value};
 
 use crate::batch::Batch;
-use crate::coordinator::{Coordinator, Turn, committed, shard_of};
+use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
 use crate::env::Env;
-use crate::partition::{Commit, Partition};
-use crate::types::Producer;
+use crate::partition::{Commit, Reign};
+use crate::replicas::Replicas;
+use crate::types::{PartitionId, Producer, Uuid};
 use crate::wire::ErrorCode;
 
 pub(crate) struct Groups {
-    shards: Vec<Coordinator<GroupShard>>,
+    shards: Shards<GroupShard>,
     waiting: Mutex<BTreeMap<Ticket, oneshot::Sender<Result<Roster, ErrorCode>>>>,
     next_ticket: AtomicU64,
 }
 
 impl Groups {
-    pub(crate) async fn load(env: &Env, partitions: Vec<Arc<Partition>>) -> io::Result<Self> {
-        let shards = try_join_all(partitions.into_iter().map(|partition| Coordinator::load(env, partition))).await?;
-        Ok(Self { shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) })
-    }
-
-    /// Starts the sessions of the stored members. Call it just before serving, so that they lose none of their time.
-    pub(crate) fn resume(&self) {
-        self.for_each_shard(|turn| turn.machine.resume(Instant::now()));
+    pub(crate) fn new(env: &Env, replicas: &Arc<Replicas>) -> Self {
+        let shards = Shards::new(env, replicas, Uuid::GROUPS, COORDINATOR_PARTITIONS);
+        Self { shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) }
     }
 
     /// Expires sessions and overdue rebalances.
-    pub(crate) fn tick(&self) {
-        self.for_each_shard(|turn| {
-            for (group, effects) in turn.machine.tick(Instant::now()) {
-                self.perform(turn, &group, effects);
-            }
-        });
-    }
-
-    fn for_each_shard(&self, act: impl Fn(&mut Turn<'_, GroupShard>)) {
-        for shard in &self.shards {
-            // A shard that has lost its partition has logged why, and has nothing left to do.
+    pub(crate) async fn tick(&self) {
+        for shard in self.shards.running().await {
+            // A shard that has just lost its partition has nothing left to do.
             let _ = shard.with(|turn| {
-                act(turn);
+                for (group, effects) in turn.machine.tick(Instant::now()) {
+                    self.perform(turn, &group, effects);
+                }
                 Ok(())
             });
         }
     }
 
-    /// The number of the partition that holds `group`.
-    pub(crate) fn partition_of(&self, group: &str) -> Result<usize, ErrorCode> {
+    /// The partition that holds `group`.
+    pub(crate) fn partition_of(&self, group: &str) -> Result<PartitionId, ErrorCode> {
         let is_valid = (1..=MAX_ID_BYTES).contains(&group.len());
-        if is_valid { Ok(shard_of(group, self.shards.len())) } else { Err(ErrorCode::INVALID_GROUP_ID) }
+        let partition = self.shards.partition(shard_of(group, COORDINATOR_PARTITIONS));
+        if is_valid { Ok(partition) } else { Err(ErrorCode::INVALID_GROUP_ID) }
     }
 
-    fn shard(&self, group: &str) -> Result<&Coordinator<GroupShard>, ErrorCode> {
-        Ok(&self.shards[self.partition_of(group)?])
+    async fn shard(&self, group: &str) -> Result<Arc<Coordinator<GroupShard>>, ErrorCode> {
+        self.shards.get(self.partition_of(group)?.index as usize).await
+    }
+
+    /// The coordinator of a partition, if it runs in `reign`.
+    async fn shard_in(&self, partition: PartitionId, reign: Reign) -> Result<Arc<Coordinator<GroupShard>>, ErrorCode> {
+        let shard = self.shards.get(partition.index as usize).await?;
+        if shard.reign() == reign { Ok(shard) } else { Err(ErrorCode::NOT_COORDINATOR) }
     }
 
     fn perform(&self, turn: &mut Turn<'_, GroupShard>, group: &str, effects: Effects) {
@@ -106,13 +104,19 @@ impl Groups {
         group: &str,
         step: impl FnOnce(&mut Membership, Ticket, &mut Effects) -> Result<(), ErrorCode>,
     ) -> Result<Roster, ErrorCode> {
-        let shard = self.shard(group)?;
+        let shard = self.shard(group).await?;
         let ticket = Ticket(self.next_ticket.fetch_add(1, Ordering::Relaxed));
         let (waiter, answer) = oneshot::channel();
         self.waiting.lock().insert(ticket, waiter);
         let parked = shard.with(|turn| self.step(turn, group, |membership, effects| step(membership, ticket, effects)));
-        parked.inspect_err(|_| drop(self.waiting.lock().remove(&ticket)))?;
-        let answer = answer.await.unwrap_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+        let answer = async {
+            parked?;
+            tokio::select! {
+                answer = answer => answer.map_err(|_| ErrorCode::NOT_COORDINATOR),
+                () = shard.deposed() => Err(ErrorCode::NOT_COORDINATOR),
+            }
+        };
+        let answer = answer.await.inspect_err(|_| drop(self.waiting.lock().remove(&ticket)))?;
         committed(shard.barrier()?).await?;
         answer
     }
@@ -145,13 +149,15 @@ impl Groups {
     }
 
     /// Never waits for the disk, which could make a live member look dead.
-    pub(crate) fn heartbeat(&self, group: &str, claim: Claim<'_>) -> Result<(), ErrorCode> {
-        self.shard(group)?
+    pub(crate) async fn heartbeat(&self, group: &str, claim: Claim<'_>) -> Result<(), ErrorCode> {
+        self.shard(group)
+            .await?
             .with(|turn| turn.machine.step(group, |membership| membership.heartbeat(Instant::now(), claim)))
     }
 
     pub(crate) async fn leave(&self, group: &str, member_id: &str, instance_id: Option<&str>) -> Result<(), ErrorCode> {
-        let left = self.shard(group)?.decide(|turn| {
+        let shard = self.shard(group).await?;
+        let left = shard.decide(|turn| {
             self.step(turn, group, |membership, effects| {
                 membership.leave(Instant::now(), member_id, instance_id, effects)
             })
@@ -160,14 +166,17 @@ impl Groups {
     }
 
     /// Appends the positions at once, and returns what to wait for. In a transaction they count from its commit.
-    pub(crate) fn commit_offsets(
+    pub(crate) async fn commit_offsets(
         &self,
         group: &str,
         claim: Claim<'_>,
-        transaction: Option<Producer>,
+        transaction: Option<(Producer, Reign)>,
         positions: BTreeMap<OffsetKey, Position>,
     ) -> Result<Commit, ErrorCode> {
-        let shard = self.shard(group)?;
+        let (shard, transaction) = match transaction {
+            Some((producer, reign)) => (self.shard_in(self.partition_of(group)?, reign).await?, Some(producer)),
+            None => (self.shard(group).await?, None),
+        };
         shard.with(|turn| {
             turn.machine
                 .step(group, |membership| membership.admit_commit(Instant::now(), claim, transaction.is_some()))?;
@@ -178,25 +187,30 @@ impl Groups {
         })
     }
 
-    /// Ends a transaction's offsets in the numbered partition.
-    pub(crate) fn write_marker(&self, partition: usize, marker: Batch) -> Result<Commit, ErrorCode> {
-        let shard = &self.shards[partition];
+    /// Ends a transaction's offsets in a partition.
+    pub(crate) async fn write_marker(
+        &self,
+        partition: PartitionId,
+        reign: Reign,
+        marker: Batch,
+    ) -> Result<Commit, ErrorCode> {
+        let shard = self.shard_in(partition, reign).await?;
         shard.with(|turn| turn.write_marker(marker).and_then(|()| shard.barrier()))
     }
 
     pub(crate) async fn read_offsets<T>(&self, group: &str, read: impl FnOnce(&Offsets) -> T) -> Result<T, ErrorCode> {
-        self.shard(group)?.decide(|turn| Ok(read(&turn.machine.offsets))).await
+        self.shard(group).await?.decide(|turn| Ok(read(&turn.machine.offsets))).await
     }
 
     /// A group's state, by Kafka's name, and its roster.
     pub(crate) async fn describe(&self, group: &str) -> Result<Option<(&'static str, Roster)>, ErrorCode> {
-        self.shard(group)?.decide(|turn| Ok(turn.machine.describe(group))).await
+        self.shard(group).await?.decide(|turn| Ok(turn.machine.describe(group))).await
     }
 
-    /// Each group's id, state and protocol type, in order of id.
+    /// The id, state and protocol type of each group that this node coordinates, in order of id.
     pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, &'static str, String)>, ErrorCode> {
         let mut groups = Vec::new();
-        for shard in &self.shards {
+        for shard in self.shards.running().await {
             let listed = shard.decide(|turn| {
                 for id in turn.machine.group_ids() {
                     groups.extend(turn.machine.describe(&id).map(|(state, roster)| (id, state, roster.protocol_type)));
@@ -210,7 +224,7 @@ impl Groups {
     }
 
     pub(crate) async fn delete(&self, group: &str) -> Result<(), ErrorCode> {
-        self.shard(group)?.decide(|turn| turn.write(None, turn.machine.delete(group)?)).await
+        self.shard(group).await?.decide(|turn| turn.write(None, turn.machine.delete(group)?)).await
     }
 }
 

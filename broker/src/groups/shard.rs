@@ -52,15 +52,16 @@ impl Machine for GroupShard {
     fn end_transaction(&mut self, producer_id: i64, outcome: Outcome) {
         self.offsets.end_transaction(producer_id, outcome);
     }
-}
 
-impl GroupShard {
-    /// Brings the stored generations to life, once the partition is replayed.
-    pub(super) fn resume(&mut self, now: Instant) {
+    /// Brings the stored generations to life. Their members get a whole session to find the new coordinator.
+    fn resume(&mut self) {
+        let now = Instant::now();
         let resumed = self.stored.iter().map(|(id, roster)| (Arc::clone(id), Membership::resume(now, roster.clone())));
         self.live = resumed.collect();
     }
+}
 
+impl GroupShard {
     /// Runs one step of a group. One that does not exist is empty, and is kept only if the step makes use of it.
     pub(super) fn step<T>(&mut self, group: &str, step: impl FnOnce(&mut Membership) -> T) -> T {
         if let Some(membership) = self.live.get_mut(group) {

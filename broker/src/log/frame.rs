@@ -1,12 +1,12 @@
-//! One log entry on disk: a fixed header, then the payload. The layout is in `docs/broker.md`.
+//! One log entry on disk: a fixed header, then the payload. The layout is in `docs/storage.md`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 
 use super::{Entry, Payload};
-use crate::batch::{Batch, NO_TIMESTAMP};
+use crate::batch::{Batch, NO_TIMESTAMP, PREFIX_BYTES};
 use crate::env::{Access, Disk, File};
 use crate::stored::{checksum, damage};
 use crate::types::{LogIndex, Offset, Term};
@@ -16,6 +16,11 @@ pub(super) const HEADER_BYTES: usize = 46;
 const BLANK: u8 = 1;
 const MEMBERSHIP: u8 = 2;
 const BATCH: u8 = 3;
+const TRIM: u8 = 4;
+/// A batch after the time at which compaction found its tombstones, or the marker that it is, to have done their work.
+const DATED_BATCH: u8 = 5;
+
+const DATE_BYTES: usize = size_of::<i64>();
 
 /// Every frame states its own index and offset, so a compacted segment may leave frames out.
 #[derive(Clone, Copy)]
@@ -34,11 +39,11 @@ pub(super) struct Header {
 
 impl Header {
     pub(super) fn holds_batch(&self) -> bool {
-        self.kind == BATCH
+        matches!(self.kind, BATCH | DATED_BATCH)
     }
 
-    pub(super) fn payload_bytes(&self) -> usize {
-        self.payload_bytes as usize
+    pub(super) fn batch_bytes(&self) -> usize {
+        (self.payload_bytes as usize).saturating_sub(if self.kind == DATED_BATCH { DATE_BYTES } else { 0 })
     }
 
     pub(super) fn frame_bytes(&self) -> u64 {
@@ -46,7 +51,7 @@ impl Header {
     }
 
     fn encode(&self, position: u64) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + crate::batch::PREFIX_BYTES);
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + PREFIX_BYTES);
         bytes.put_u8(self.kind);
         bytes.put_u8(self.follows_sync.into());
         bytes.put_u32(self.payload_bytes);
@@ -61,7 +66,9 @@ impl Header {
 
     pub(super) fn decode(bytes: &[u8], position: u64) -> Option<Self> {
         let (mut fields, stated) = bytes.get(..HEADER_BYTES)?.split_last_chunk()?;
-        if !(BLANK..=BATCH).contains(&fields[0]) || u32::from_be_bytes(*stated) != header_checksum(fields, position) {
+        if !(BLANK..=DATED_BATCH).contains(&fields[0])
+            || u32::from_be_bytes(*stated) != header_checksum(fields, position)
+        {
             return None;
         }
         Some(Self {
@@ -90,15 +97,27 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub(super) fn new(entry: &'a Entry, position: u64, next_offset: Offset, follows_sync: bool) -> Self {
-        let prefix;
+    pub(super) fn new(
+        entry: &'a Entry,
+        position: u64,
+        next_offset: Offset,
+        follows_sync: bool,
+        spent_ms: Option<i64>,
+    ) -> Self {
+        let (mut prefix, trim) = ([0; DATE_BYTES + PREFIX_BYTES], &mut [0; size_of::<i64>()]);
         let (kind, start, body, end_offset, max_timestamp): (_, &[u8], &[u8], _, _) = match &entry.payload {
             Payload::Blank => (BLANK, &[], &[], next_offset, NO_TIMESTAMP),
             Payload::Membership(bytes) => (MEMBERSHIP, &[], bytes, next_offset, NO_TIMESTAMP),
+            Payload::Trim(offset) => {
+                *trim = offset.0.to_be_bytes();
+                (TRIM, trim, &[], next_offset, NO_TIMESTAMP)
+            }
             Payload::Batch(batch) => {
                 let parts = batch.parts();
-                prefix = parts.0;
-                (BATCH, &prefix, parts.1, batch.end_offset(), batch.max_timestamp())
+                prefix[..DATE_BYTES].copy_from_slice(&spent_ms.unwrap_or(0).to_be_bytes());
+                prefix[DATE_BYTES..].copy_from_slice(&parts.0);
+                let (kind, skipped) = if spent_ms.is_some() { (DATED_BATCH, 0) } else { (BATCH, DATE_BYTES) };
+                (kind, &prefix[skipped..], parts.1, batch.end_offset(), batch.max_timestamp())
             }
         };
         let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
@@ -133,17 +152,16 @@ pub(super) struct FrameReader {
 }
 
 impl FrameReader {
-    pub(super) fn open(disk: &dyn Disk, path: PathBuf, start: u64, end: u64, chunk_bytes: usize) -> io::Result<Self> {
-        let file = disk.open(&path, Access::Read)?;
-        Ok(Self { file, path, position: start, end, ahead: Bytes::new(), chunk_bytes, bytes_read: 0 })
+    pub(super) fn open(disk: &dyn Disk, path: &Path, start: u64, end: u64, chunk_bytes: usize) -> io::Result<Self> {
+        let file = disk.open(path, Access::Read).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damage(path.display(), "it is missing"),
+            _ => error,
+        })?;
+        Ok(Self { file, path: path.to_owned(), position: start, end, ahead: Bytes::new(), chunk_bytes, bytes_read: 0 })
     }
 
     pub(super) fn bytes_read(&self) -> usize {
         self.bytes_read
-    }
-
-    pub(super) fn position(&self) -> u64 {
-        self.position
     }
 
     /// The next frame's header, without moving on. `None` at the end of the stretch.
@@ -160,22 +178,38 @@ impl FrameReader {
         self.position = self.end.min(self.position + header.frame_bytes());
     }
 
+    /// Checks and returns the whole frame whose header was just peeked.
+    pub(super) fn take_bytes(&mut self, header: &Header) -> io::Result<Bytes> {
+        let bytes = self.checked(header)?;
+        self.skip(header);
+        Ok(bytes)
+    }
+
     /// Checks and returns the entry whose header was just peeked.
     pub(super) fn take(&mut self, header: &Header) -> io::Result<Entry> {
-        self.read_ahead(header.frame_bytes())?;
-        let bytes = self.ahead.slice(HEADER_BYTES..header.frame_bytes() as usize);
-        if checksum(&bytes) != header.payload_checksum {
-            return Err(self.damage("fails its checksum"));
-        }
+        self.take_dated(header).map(|(entry, _)| entry)
+    }
+
+    /// Like `take`, with the date that compaction gave it.
+    pub(super) fn take_dated(&mut self, header: &Header) -> io::Result<(Entry, Option<i64>)> {
+        let mut bytes = self.checked(header)?.split_off(HEADER_BYTES);
+        let spent_ms = (header.kind == DATED_BATCH).then(|| bytes.try_get_i64().ok()).flatten();
         let payload = match header.kind {
-            BLANK => Payload::Blank,
-            MEMBERSHIP => Payload::Membership(bytes),
-            _ => {
-                Payload::Batch(Batch::from_log(bytes, header.max_timestamp).ok_or_else(|| self.damage("is no batch"))?)
-            }
+            BLANK => Some(Payload::Blank),
+            MEMBERSHIP => Some(Payload::Membership(bytes)),
+            TRIM => bytes.try_get_i64().ok().map(|offset| Payload::Trim(Offset(offset))),
+            _ => Batch::from_log(bytes, header.max_timestamp).map(Payload::Batch),
         };
+        let payload = payload.ok_or_else(|| self.damage("is not what its kind says"))?;
         self.skip(header);
-        Ok(Entry { index: header.index, term: header.term, payload })
+        Ok((Entry { index: header.index, term: header.term, payload }, spent_ms))
+    }
+
+    fn checked(&mut self, header: &Header) -> io::Result<Bytes> {
+        self.read_ahead(header.frame_bytes())?;
+        let bytes = self.ahead.slice(..header.frame_bytes() as usize);
+        let is_sound = checksum(&bytes[HEADER_BYTES..]) == header.payload_checksum;
+        if is_sound { Ok(bytes) } else { Err(self.damage("fails its checksum")) }
     }
 
     pub(super) fn damage(&self, problem: &str) -> io::Error {
@@ -190,7 +224,10 @@ impl FrameReader {
         if needed > self.ahead.len() as u64 {
             // One header more spares the next `peek` a read of its own after a large frame.
             let length = left.min((needed + HEADER_BYTES as u64).max(self.chunk_bytes as u64));
-            self.ahead = self.file.read_at(self.position, length as usize)?.into();
+            self.ahead = match self.file.read_at(self.position, length as usize) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(self.damage("is cut short")),
+                read => read?.into(),
+            };
             self.bytes_read += self.ahead.len();
         }
         Ok(())

@@ -1,130 +1,181 @@
-//! What is known about one segment file without reading it: its extent and its sparse index.
+//! What is known about one segment file without reading it: its extent, its terms and its sparse index.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{FrameReader, HEADER_BYTES, Header};
+use super::frame::{FrameReader, Header};
 use crate::batch::NO_TIMESTAMP;
-use crate::env::{Access, Disk};
-use crate::stored::{self, FILE_HEADER_BYTES};
+use crate::stored::FILE_HEADER_BYTES;
 use crate::types::{LogIndex, Offset, Term};
 
-/// A lookup reads at most this much before what it wants. The index takes 0.2% of the log's size in memory.
+/// A lookup reads about this much before what it wants. An index takes 0.2% of its segment's size in memory.
 pub(super) const INDEX_INTERVAL_BYTES: usize = 16 << 10;
 
 pub(super) const SCAN_CHUNK_BYTES: usize = 1 << 20;
 
+pub(super) const NO_LIMIT: LogIndex = LogIndex(u64::MAX);
+
 /// A boundary between frames. Every field grows along the file, so one list is the index by entry, offset and time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Mark {
-    pub(super) position: u64,
-    /// The entry that comes next.
-    pub(super) index: LogIndex,
-    /// The offset that comes next.
-    pub(super) offset: Offset,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub(crate) position: u64,
+    /// The entry that comes next, unless compaction has removed it.
+    pub(crate) index: LogIndex,
+    /// The offset that comes next, likewise.
+    pub(crate) offset: Offset,
     /// The greatest timestamp in the segment before here.
-    pub(super) max_timestamp: i64,
+    pub(crate) max_timestamp: i64,
 }
 
-/// Invariant: `marks` starts with the first frame's place, and all before `end` is synced.
+/// When a segment's records were first seen here, by the wall clock. Their own timestamps may say anything.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub(crate) first_ms: i64,
+    pub(crate) last_ms: i64,
+    pub(super) end: Offset,
+}
+
+/// The stretch of a log that a segment stands for. Compaction takes frames out of it, and leaves its ends in place.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub(crate) start: Mark,
+    pub(crate) end: Mark,
+    /// `None` while it has no records.
+    pub(crate) seen: Option<Seen>,
+    /// The earliest time at which compaction found one of its tombstones or markers to have done its work.
+    pub(crate) spent_ms: Option<i64>,
+}
+
+impl Extent {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.end.position
+    }
+
+    /// Takes note of records that are new since the last call.
+    pub(super) fn observe(&mut self, now_ms: i64) {
+        if self.end.offset != self.seen.map_or(self.start.offset, |seen| seen.end) {
+            let first_ms = self.seen.map_or(now_ms, |seen| seen.first_ms);
+            self.seen = Some(Seen { first_ms, last_ms: now_ms, end: self.end.offset });
+        }
+    }
+}
+
+/// Invariant: `marks` starts with `extent.start`, or is empty while a sealed segment's index is not in memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Segment {
-    marks: Vec<Mark>,
-    pub(super) end: Mark,
-    pub(super) last_term: Option<Term>,
+pub(super) struct Outline {
+    pub(super) extent: Extent,
+    /// The last entry of each term.
+    pub(super) terms: Vec<(Term, LogIndex)>,
+    pub(super) marks: Vec<Mark>,
 }
 
-impl Segment {
+impl Outline {
     pub(super) fn empty(index: LogIndex, offset: Offset) -> Self {
         let start = Mark { position: FILE_HEADER_BYTES as u64, index, offset, max_timestamp: NO_TIMESTAMP };
-        Self { marks: vec![start], end: start, last_term: None }
+        let extent = Extent { start, end: start, seen: None, spent_ms: None };
+        Self { extent, terms: Vec::new(), marks: vec![start] }
     }
 
-    /// The empty segment that a file's name describes, if it names one.
-    pub(super) fn from_file_name(name: &str) -> Option<Self> {
-        let (index, offset) = name.strip_suffix(".log")?.split_once('-')?;
-        Some(Self::empty(LogIndex(index.parse().ok()?), Offset(offset.parse().ok()?)))
+    pub(super) fn emptied(&self) -> Self {
+        Self::empty(self.extent.start.index, self.extent.start.offset)
     }
 
-    pub(super) fn start(&self) -> Mark {
-        self.marks[0]
+    pub(super) fn without_marks(&self) -> Self {
+        Self { extent: self.extent, terms: self.terms.clone(), marks: Vec::new() }
     }
 
-    pub(super) fn path(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{:020}-{:020}.log", self.start().index.0, self.start().offset.0))
-    }
-
-    pub(super) fn index_path(&self, folder: &Path) -> PathBuf {
-        self.path(folder).with_extension("index")
+    /// A small segment is read from its start, and has no index file.
+    pub(super) fn needs_index(&self) -> bool {
+        self.extent.bytes() > 2 * INDEX_INTERVAL_BYTES as u64
     }
 
     pub(super) fn extend(&mut self, frame: &Header) {
-        if self.end.position - self.marks[self.marks.len() - 1].position >= INDEX_INTERVAL_BYTES as u64 {
-            self.marks.push(self.end);
+        let end = self.extent.end;
+        if self.marks.last().is_some_and(|last| end.position - last.position >= INDEX_INTERVAL_BYTES as u64) {
+            self.marks.push(end);
         }
-        self.end = Mark {
-            position: self.end.position + frame.frame_bytes(),
+        self.extent.end = Mark {
+            position: end.position + frame.frame_bytes(),
             index: frame.index.next(),
             offset: frame.end_offset,
-            max_timestamp: self.end.max_timestamp.max(frame.max_timestamp),
+            max_timestamp: end.max_timestamp.max(frame.max_timestamp),
         };
-        self.last_term = Some(frame.term);
+        self.terms.pop_if(|(term, _)| *term == frame.term);
+        self.terms.push((frame.term, frame.index));
+    }
+
+    /// Forgets all that follows the last mark at or before the entry `index`.
+    pub(super) fn rewind(&mut self, index: LogIndex) {
+        let end = self.last_mark(|mark| mark.index <= index);
+        self.marks.retain(|mark| mark.position <= end.position);
+        self.extent.end = end;
+        let whole = self.terms.partition_point(|(_, last)| *last < end.index);
+        let reached = whole.checked_sub(1).map_or(self.extent.start.index, |at| self.terms[at].1.next());
+        let cut = self.terms.get(whole).filter(|_| reached < end.index);
+        let cut = cut.map(|(term, _)| (*term, LogIndex(end.index.0 - 1)));
+        self.terms.truncate(whole);
+        self.terms.extend(cut);
     }
 
     /// The last mark that `is_early`, or else the start.
     pub(super) fn last_mark(&self, is_early: impl Fn(&Mark) -> bool) -> Mark {
-        self.marks[self.marks.partition_point(is_early).saturating_sub(1)]
+        self.marks[..self.marks.partition_point(is_early)].last().copied().unwrap_or(self.extent.start)
     }
 
     /// The first mark that is not early, or else the end.
     pub(super) fn first_mark_after(&self, is_early: impl Fn(&Mark) -> bool) -> Mark {
-        self.marks.get(self.marks.partition_point(is_early)).copied().unwrap_or(self.end)
+        self.marks.get(self.marks.partition_point(is_early)).copied().unwrap_or(self.extent.end)
     }
 
-    /// Reads the file, and extends this empty segment over its sound frames below the entry `until`.
-    ///
-    /// What follows them is a torn tail, unless a later frame proves that it had been synced. Then it is damage.
-    pub(super) fn scan(&mut self, disk: &dyn Disk, folder: &Path, until: LogIndex) -> io::Result<()> {
-        let path = self.path(folder);
-        let mut file = disk.open(&path, Access::Read)?;
-        let size = file.size()?;
-        stored::check_file_header(&path, &file.read_at(0, FILE_HEADER_BYTES.min(size as usize))?)?;
-        let mut frames = FrameReader::open(disk, path.clone(), self.end.position, size, SCAN_CHUNK_BYTES)?;
-        let error = match self.extend_over(&mut frames, until) {
-            Err(error) if stored::is_damage(&error) => error,
-            other => return other,
-        };
-        let mut torn = false;
-        for start in (self.end.position..size).step_by(SCAN_CHUNK_BYTES) {
-            let bytes = file.read_at(start, (SCAN_CHUNK_BYTES + HEADER_BYTES).min((size - start) as usize))?;
-            for (skipped, _) in bytes.iter().enumerate().filter(|(_, byte)| **byte != 0) {
-                torn = true;
-                let position = start + skipped as u64;
-                let header = Header::decode(&bytes[skipped..], position);
-                if position > self.end.position && header.is_some_and(|header| header.follows_sync) {
-                    return Err(error);
-                }
-            }
-        }
-        if torn {
-            tracing::warn!("{} ends in an unfinished write at byte {}", path.display(), self.end.position);
-        }
-        Ok(())
-    }
-
-    fn extend_over(&mut self, frames: &mut FrameReader, until: LogIndex) -> io::Result<()> {
-        while self.end.index < until
+    /// Extends it over the frames below the entry `until`, and shows each to `accept`. It stops at a bad one.
+    pub(super) fn extend_over(
+        &mut self,
+        frames: &mut FrameReader,
+        until: LogIndex,
+        mut accept: impl FnMut(&Header, Mark) -> bool,
+    ) -> io::Result<()> {
+        while self.extent.end.index < until
             && let Some(header) = frames.peek()?
         {
-            if header.index != self.end.index || header.end_offset < self.end.offset {
+            let end = self.extent.end;
+            if header.index < end.index || header.end_offset < end.offset || !accept(&header, end) {
                 return Err(frames.damage("is out of order"));
             }
             frames.take(&header)?;
             self.extend(&header);
-            debug_assert_eq!(self.end.position, frames.position());
         }
         Ok(())
+    }
+}
+
+/// One file. Whoever holds it keeps the file from being removed.
+pub(super) struct Segment {
+    /// Never used twice in a log, so a segment and its replacement can lie side by side.
+    pub(super) id: u64,
+    pub(super) path: PathBuf,
+    /// Never held across a disk call, so async code may take it.
+    pub(super) outline: Mutex<Outline>,
+    /// The cleaner's rounds since its index was last used.
+    pub(super) idle_rounds: AtomicU32,
+}
+
+impl Segment {
+    pub(super) fn new(folder: &Path, id: u64, outline: Outline) -> Arc<Self> {
+        let start = outline.extent.start;
+        let path = folder.join(format!("{:020}-{:020}-{id}.log", start.index.0, start.offset.0));
+        Arc::new(Self { id, path, outline: Mutex::new(outline), idle_rounds: AtomicU32::new(0) })
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        self.outline.lock().extent
+    }
+
+    pub(super) fn index_path(&self) -> PathBuf {
+        self.path.with_extension("index")
     }
 }

@@ -25,6 +25,7 @@ fn grow<'a>(model: &'a mut Vec<Entry>, count: usize, random: &mut StdRng) -> &'a
         let term = Term(model.last().map_or(1, |last| last.term.0 + u64::from(random.random_ratio(1, 9))));
         let payload = match random.random_range(0..10) {
             0 => Payload::Blank,
+            2 => Payload::Trim(Offset(random.random_range(0..9))),
             1 => Payload::Membership(Bytes::from_static(b"members")),
             _ => {
                 let value = vec![random.random::<u8>(); [1, 90, 2500][random.random_range(0..3)]];
@@ -57,8 +58,8 @@ fn a_crash_keeps_every_synced_entry_and_invents_none() {
         // The log must hold at least the first `promised` entries of `model`, and nothing else but its others.
         let (mut model, mut promised) = (Vec::new(), 0);
         for _ in 0..8 {
-            disk.lose_power_after(random.random_range(0..50));
-            match open(&disk, 6000) {
+            disk.lose_power_after(random.random_range(0..80));
+            match open(&disk, [6000, 40_000][seed as usize % 2]) {
                 Err(error) => assert!(!stored::is_damage(&error), "seed {seed}: {error}"),
                 Ok(files) => {
                     let found = read_all(&files);
@@ -71,6 +72,9 @@ fn a_crash_keeps_every_synced_entry_and_invents_none() {
                             promised = random.random_range(promised.saturating_sub(9)..=promised);
                             let Ok(()) = files.truncate(LogIndex(promised as u64)) else { break };
                             model.truncate(promised);
+                            assert_eq!(files.last_entry(), model.last().map(|last| (last.term, last.index)));
+                        } else if random.random_ratio(1, 6) {
+                            let Ok(()) = files.save_index(&files.active()) else { break };
                         } else if files.append(grow(&mut model, random.random_range(1..4), random)).is_err() {
                             break;
                         }
@@ -92,7 +96,7 @@ fn lookups_by_offset_and_time_agree_with_a_scan() {
     }
     let boundaries: Vec<_> = batches(&model).map(Batch::end_offset).collect();
     for files in [written, open(&disk, 100_000).unwrap()] {
-        assert!(files.segments.read().len() > 3);
+        assert!(files.manifest.read().segments.len() > 3);
         for _ in 0..300 {
             let end = boundaries[random.random_range(0..boundaries.len())];
             let start = Offset(random.random_range(0..end.0));
@@ -105,8 +109,9 @@ fn lookups_by_offset_and_time_agree_with_a_scan() {
             assert!(found.len() == 1 || found.iter().map(Batch::size).sum::<usize>() <= budget.bytes);
 
             let timestamp = random.random_range(0..400);
-            let wanted = batches(&model).find(|batch| batch.max_timestamp() >= timestamp).map(Batch::base_offset);
-            assert_eq!(files.find_time(timestamp).unwrap().map(|found| found.offset), wanted);
+            let wanted = batches(&model).find(|batch| batch.max_timestamp() >= timestamp && batch.end_offset() > start);
+            let wanted = wanted.map(|batch| batch.base_offset().max(start));
+            assert_eq!(files.find_time(timestamp, start).unwrap().map(|found| found.offset), wanted);
         }
     }
 }
@@ -118,8 +123,11 @@ fn filled(segment_bytes: u64, extension: &str) -> (MemoryDisk, Vec<Entry>, Vec<P
     for _ in 0..20 {
         files.append(grow(&mut model, 1, random)).unwrap();
     }
-    let paths = disk.paths().into_iter().filter(|path| path.extension().is_some_and(|found| found == extension));
-    (disk.clone(), model, paths.collect())
+    (disk.clone(), model, with_extension(&disk, extension))
+}
+
+fn with_extension(disk: &MemoryDisk, extension: &str) -> Vec<PathBuf> {
+    disk.paths().into_iter().filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
 fn assert_damage<T>(result: io::Result<T>, named: &Path) {
@@ -141,10 +149,14 @@ fn a_damaged_batch_is_never_served() {
     let (disk, model, logs) = filled(4000, "log");
     disk.tamper(&logs[0], |bytes| *bytes.last_mut().unwrap() ^= 1);
     let files = open(&disk, 4000).unwrap();
-    let (end, budget) = (files.segments.read()[0].end.offset, Budget { bytes: 1 << 20, at_least_one: true });
+    assert_eq!(*files.damage.borrow(), None, "start-up read a sealed segment");
+    let (end, budget) =
+        (files.manifest.read().segments[0].extent().end.offset, Budget { bytes: 1 << 20, at_least_one: true });
     let sound: Vec<_> = batches(&model).filter(|batch| batch.end_offset() < end).cloned().collect();
     assert_eq!(files.batches(Offset(0)..end, budget).unwrap_or_default(), sound);
     assert_damage(files.batches(end + -1..end, budget), &logs[0]);
+    assert_damage(files.entries(LogIndex(0)..files.next_index(), 1 << 20), &logs[0]);
+    assert!(files.damage.borrow().as_ref().is_some_and(|named| named.contains(logs[0].to_str().unwrap())));
 }
 
 #[test]
@@ -157,11 +169,71 @@ fn a_missing_segment_is_damage() {
 }
 
 #[test]
+fn a_missing_manifest_is_damage() {
+    let (disk, ..) = filled(u64::MAX, "log");
+    disk.remove_file(Path::new("log/manifest")).unwrap();
+    assert_damage(open(&disk, u64::MAX), Path::new("log"));
+}
+
+#[test]
+fn a_start_reads_only_the_end_of_an_indexed_last_segment() {
+    let (disk, mut model, random) = (MemoryDisk::new(2), Vec::new(), &mut StdRng::seed_from_u64(2));
+    let files = open(&disk, u64::MAX).unwrap();
+    files.append(grow(&mut model, 200, random)).unwrap();
+    files.save_index(&files.active()).unwrap();
+    let path = &files.active().path;
+    disk.tamper(path, |bytes| bytes[20] ^= 1);
+    assert_eq!(open(&disk, u64::MAX).unwrap().next_index(), LogIndex(200));
+    disk.tamper(path, |bytes| *bytes.last_mut().unwrap() ^= 1);
+    assert_damage(open(&disk, u64::MAX), path);
+}
+
+#[test]
 fn a_bad_or_missing_index_is_rebuilt() {
-    let (disk, model, indexes) = filled(4000, "index");
+    let (disk, mut model, random) = (MemoryDisk::new(2), Vec::new(), &mut StdRng::seed_from_u64(2));
+    let files = open(&disk, 40_000).unwrap();
+    while files.manifest.read().segments.len() < 9 {
+        files.append(grow(&mut model, 3, random)).unwrap();
+    }
+    let indexes = with_extension(&disk, "index");
     disk.remove_file(&indexes[0]).unwrap();
     disk.tamper(&indexes[1], |bytes| bytes[14] ^= 1);
-    assert_eq!(read_all(&open(&disk, 4000).unwrap()), model);
+    let files = open(&disk, 40_000).unwrap();
+    let loaded = || files.manifest.read().sealed().iter().filter(|it| !it.outline.lock().marks.is_empty()).count();
+    assert_eq!(loaded(), 0);
+    assert_eq!(read_all(&files), model);
+    assert_eq!((with_extension(&disk, "index"), loaded()), (indexes, 4));
+    (0..=60).for_each(|now_ms| drop(files.observe(now_ms)));
+    assert_eq!(loaded(), 0);
+}
+
+#[tokio::test]
+async fn a_cleaned_log_is_copied_and_opened_again_on_real_files() {
+    let (root, disk) = (tempfile::tempdir().unwrap(), crate::env::Env::real().disk);
+    let open = |name: &str| Log::open(Arc::clone(&disk), root.path().join(name), 40_000, Arc::default()).unwrap();
+    let (sender, receiver, mut model) = (open("sender"), open("receiver"), Vec::new());
+    let random = &mut StdRng::seed_from_u64(4);
+    for _ in 0..12 {
+        sender.files.append(grow(&mut model, 12, random)).unwrap();
+    }
+    let (last, start) = (sender.files.last_entry().unwrap(), sender.observe(0)[1].start.offset);
+    sender.purge(last);
+    sender.delete_below(start).await.unwrap();
+    let rules = Rules { start, aborted: Default::default(), now_ms: 0, delete_retention_ms: 0, max_keys: 1 };
+    sender.compaction(Offset(i64::MAX)).run(&rules).unwrap();
+
+    let (mut outgoing, mut incoming) = (sender.outgoing(last, "state".into()), receiver.incoming());
+    while let Some(piece) = outgoing.next_piece().unwrap() {
+        incoming.add(&piece).unwrap();
+    }
+    receiver.install(incoming.finish().unwrap()).await.unwrap();
+    receiver.close().await.unwrap();
+    let copy = open("receiver");
+    assert_eq!((copy.last_entry(), copy.load_checkpoint().unwrap()), (Some(last), Some("state".into())));
+    for batch in batches(&model) {
+        let found = copy.batches(batch.base_offset()..batch.end_offset(), Budget { bytes: 0, at_least_one: true });
+        assert_eq!(found.unwrap().first(), Some(batch).filter(|batch| batch.base_offset() >= start));
+    }
 }
 
 #[tokio::test(start_paused = true)]

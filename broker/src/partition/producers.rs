@@ -111,6 +111,15 @@ impl Producers {
         self.open_transactions.values().min().copied()
     }
 
+    /// The first offset of the producer's open transaction.
+    pub(super) fn open_since(&self, producer_id: i64) -> Option<Offset> {
+        self.open_transactions.get(&producer_id).copied()
+    }
+
+    pub(super) fn knows(&self, producer_id: i64) -> bool {
+        self.known.contains_key(&producer_id)
+    }
+
     fn forget_longest_silent(&mut self) {
         let idle = self.known.iter().filter(|(id, _)| !self.open_transactions.contains_key(id));
         if let Some((&id, _)) = idle.min_by_key(|(_, history)| history.last_offset) {

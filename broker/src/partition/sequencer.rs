@@ -29,6 +29,14 @@ impl Sequencer {
         self.next_offset
     }
 
+    pub(super) fn knows(&self, producer_id: i64) -> bool {
+        self.producers.knows(producer_id)
+    }
+
+    pub(super) fn is_in_transaction(&self, producer_id: i64) -> bool {
+        self.producers.open_since(producer_id).is_some()
+    }
+
     pub(super) fn uncommitted_bytes(&mut self, committed: Offset) -> usize {
         while let Some((_, bytes)) = self.uncommitted.pop_front_if(|(end, _)| *end <= committed) {
             self.uncommitted_bytes -= bytes;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::producers::Producers;
-use crate::batch::Batch;
+use crate::raft::Command;
 use crate::types::{Offset, Outcome, Term};
 
 /// How far a partition can be read.
@@ -14,7 +14,7 @@ use crate::types::{Offset, Outcome, Term};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Bounds {
     pub(crate) start: Offset,
-    /// No transaction below it is open.
+    /// No record from `start` up to it belongs to an open transaction.
     pub(crate) stable: Offset,
     /// The high watermark.
     pub(crate) committed: Offset,
@@ -30,7 +30,7 @@ impl Bounds {
 pub(crate) struct Aborted {
     pub(crate) producer_id: i64,
     pub(crate) first_offset: Offset,
-    marker_offset: Offset,
+    pub(super) marker_offset: Offset,
     /// No transaction that is aborted later starts below this, which lets a search stop.
     stable_after: Offset,
 }
@@ -47,19 +47,36 @@ pub(crate) struct PartitionState {
 }
 
 impl PartitionState {
-    pub(super) fn apply(&mut self, term: Term, batch: Option<&Batch>) {
+    pub(super) fn apply(&mut self, term: Term, command: Option<&Command>) {
         if term > self.term() {
             self.terms.push((term, self.committed));
         }
-        let Some(batch) = batch else { return };
+        let batch = match command {
+            Some(Command::Batch(batch)) => batch,
+            Some(Command::Trim(offset)) => return self.trim(*offset),
+            None => return,
+        };
         assert_eq!(batch.base_offset(), self.committed, "offsets have no holes");
         self.committed = batch.end_offset();
         if let Some(first_offset) = self.producers.apply(batch)
             && let (Some(Outcome::Abort), Some(producer)) = (batch.marker(), batch.producer())
         {
-            let (marker_offset, stable_after) = (batch.base_offset(), self.bounds().stable);
+            let marker_offset = batch.base_offset();
+            let stable_after = self.producers.first_open_offset().unwrap_or(self.committed);
             self.aborted.push(Aborted { producer_id: producer.id, first_offset, marker_offset, stable_after });
         }
+    }
+
+    fn trim(&mut self, offset: Offset) {
+        self.start = offset.clamp(self.start, self.committed);
+        self.forget_aborted_before(self.start);
+        let begun = self.terms.partition_point(|(_, first)| *first <= self.start);
+        self.terms.drain(..begun.saturating_sub(1));
+    }
+
+    /// Forgets the aborted transactions whose markers lie below `end`. None of their records may be served any more.
+    pub(super) fn forget_aborted_before(&mut self, end: Offset) {
+        self.aborted.drain(..self.aborted.partition_point(|aborted| aborted.marker_offset < end));
     }
 
     pub(super) fn term(&self) -> Term {
@@ -67,7 +84,7 @@ impl PartitionState {
     }
 
     pub(super) fn bounds(&self) -> Bounds {
-        let stable = self.producers.first_open_offset().unwrap_or(self.committed);
+        let stable = self.producers.first_open_offset().unwrap_or(self.committed).max(self.start);
         Bounds { start: self.start, stable, committed: self.committed }
     }
 

@@ -28,7 +28,7 @@ impl Subject {
     fn append(&mut self, batch: Batch) -> Result<Offset, ErrorCode> {
         let (offset, batch) = self.sequencer.sequence(batch)?;
         if let Some(batch) = batch {
-            self.state.apply(self.term, Some(&batch));
+            self.state.apply(self.term, Some(&Command::Batch(batch.clone())));
             self.log.push(batch);
         }
         Ok(offset)

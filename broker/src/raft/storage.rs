@@ -1,9 +1,10 @@
-//! Gives openraft the segment log for its entries, and the node store for its vote and purge point.
+//! Gives openraft the segment log for its entries, and the node store for its vote.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
@@ -14,19 +15,21 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{Host, LogId, Types, log_id};
+use super::{Command, Host, LogId, Types, log_id};
+use crate::env::{Disk, NodeStore};
 use crate::log::{Entry, Log, Payload};
 use crate::stored::{self, damage};
 use crate::types::{LogIndex, ReplicaId, Term};
 
 /// How much of the log one read for Raft brings into memory.
 const READ_BYTES: usize = 4 << 20;
+/// The entries of one message to a follower, unless the first is larger.
+const MESSAGE_BYTES: usize = 1 << 20;
 
 /// A group's entry in the node store. Stored types are our own, so that no upgrade of openraft changes a format.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct HardState {
     vote: Option<StoredVote>,
-    purged: Option<(Term, LogIndex)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -70,30 +73,53 @@ pub(crate) fn forget_group(host: &Host, name: &str) -> io::Result<()> {
 pub(super) struct Storage {
     pub(super) log: Arc<Log>,
     pub(super) batch_appended: Arc<Notify>,
-    host: Arc<Host>,
+    disk: Arc<dyn Disk>,
+    store: Arc<dyn NodeStore>,
     key: Arc<str>,
     hard_state: Arc<Mutex<HardState>>,
+    /// `Log::rewrites` when Raft took this as a reader.
+    rewrites: u64,
 }
 
 impl Storage {
     /// Blocks.
-    pub(super) fn open(host: Arc<Host>, name: &str, log: Arc<Log>) -> io::Result<Self> {
+    pub(super) fn open(host: Arc<Host>, name: &str, id: ReplicaId, log: Arc<Log>) -> io::Result<Self> {
+        Self::over(Arc::clone(&host.disk), Arc::clone(&host.store), &host.folder, name, id, log)
+    }
+
+    /// Like `open`, from just the parts of a host that it needs.
+    pub(super) fn over(
+        disk: Arc<dyn Disk>,
+        store: Arc<dyn NodeStore>,
+        folder: &Path,
+        name: &str,
+        id: ReplicaId,
+        log: Arc<Log>,
+    ) -> io::Result<Self> {
         let key = store_key(name);
-        let stored = host.store.get(&key)?.map(|bytes| stored::decode(&key, &bytes)).transpose()?;
+        let stored = store.get(&key)?.map(|bytes| stored::decode(&key, &bytes)).transpose()?;
         let hard_state: HardState = stored.unwrap_or_default();
         let voted_in = hard_state.vote.map_or(Term(0), |vote| vote.term);
-        let folder = host.folder.join(name);
+        let folder = folder.join(name);
         match log.last_entry() {
             Some((term, _)) if term > voted_in => {
                 return Err(damage(folder.display(), "its vote in the node store is older than its log"));
             }
-            None if hard_state.vote.is_some_and(|vote| vote.won && vote.candidate == host.id) => {
+            None if hard_state.vote.is_some_and(|vote| vote.won && vote.candidate == id) => {
                 return Err(damage(folder.display(), "this node has led it, but its log is gone"));
             }
             _ => {}
         }
         let hard_state = Arc::new(Mutex::new(hard_state));
-        Ok(Self { log, batch_appended: Arc::default(), host, key: key.into(), hard_state })
+        Ok(Self {
+            rewrites: log.rewrites(),
+            log,
+            batch_appended: Arc::default(),
+            disk,
+            store,
+            key: key.into(),
+            hard_state,
+        })
     }
 
     /// Writes the first entry of a new group, as `Raft::initialize` would. That also calls an election at once, and
@@ -110,8 +136,13 @@ impl Storage {
         self.log.drain().await?;
         let mut changed = *self.hard_state.lock();
         change(&mut changed);
-        let (store, key) = (Arc::clone(&self.host.store), Arc::clone(&self.key));
-        self.host.disk.run(move || store.put(&key, Some(&stored::encode(&changed)))).await?;
+        loop {
+            let (store, key) = (Arc::clone(&self.store), Arc::clone(&self.key));
+            match self.disk.run(move || store.put(&key, Some(&stored::encode(&changed)))).await {
+                Err(error) if stored::is_full(&error) && self.log.wait_for_room().await => {}
+                saved => break saved?,
+            }
+        }
         *self.hard_state.lock() = changed;
         Ok(())
     }
@@ -128,14 +159,13 @@ impl Storage {
             Bound::Excluded(index) => *index,
             Bound::Unbounded => u64::MAX,
         };
-        let first = self.hard_state.lock().purged.map_or(LogIndex(0), |(_, index)| index.next());
-        first.max(LogIndex(start))..self.log.next_index().min(LogIndex(end))
+        self.log.first_unpurged().max(LogIndex(start))..self.log.next_index().min(LogIndex(end))
     }
 
     /// Reads piece by piece, so that replaying a long log takes little memory.
     fn stream(&self, range: Range<LogIndex>) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send + use<> {
         let pieces = stream::try_unfold((Arc::clone(&self.log), range), |(log, range)| async move {
-            let entries = if range.is_empty() { Vec::new() } else { log.entries(range.clone(), READ_BYTES).await? };
+            let entries = log.entries(range.clone(), READ_BYTES).await?;
             let Some(rest) = entries.last().map(|last| last.index.next()..range.end) else {
                 return io::Result::Ok(None);
             };
@@ -145,13 +175,14 @@ impl Storage {
     }
 }
 
-fn to_raft(entry: Entry) -> io::Result<EntryOf<Types>> {
+pub(super) fn to_raft(entry: Entry) -> io::Result<EntryOf<Types>> {
     let payload = match entry.payload {
         Payload::Blank => EntryPayload::Blank,
         Payload::Membership(bytes) => {
             EntryPayload::Membership(stored::decode::<Members>("a membership", &bytes)?.into())
         }
-        Payload::Batch(batch) => EntryPayload::Normal(batch),
+        Payload::Batch(batch) => EntryPayload::Normal(Command::Batch(batch)),
+        Payload::Trim(offset) => EntryPayload::Normal(Command::Trim(offset)),
     };
     Ok(openraft::Entry { log_id: log_id(entry.term, entry.index), payload })
 }
@@ -160,7 +191,8 @@ fn from_raft(entry: EntryOf<Types>) -> Entry {
     let payload = match entry.payload {
         EntryPayload::Blank => Payload::Blank,
         EntryPayload::Membership(membership) => Payload::Membership(stored::encode(&Members::from(&membership)).into()),
-        EntryPayload::Normal(batch) => Payload::Batch(batch),
+        EntryPayload::Normal(Command::Batch(batch)) => Payload::Batch(batch),
+        EntryPayload::Normal(Command::Trim(offset)) => Payload::Trim(offset),
     };
     Entry { index: LogIndex(entry.log_id.index), term: Term(entry.log_id.leader_id.term), payload }
 }
@@ -180,6 +212,20 @@ impl RaftLogReader<Types> for Storage {
         self.stream(self.clamp(range))
     }
 
+    /// Only replication calls it, through a reader that it took as leader. A leader never takes entries back, so
+    /// after a rewrite the reader's term is over. It must not send a later leader's entries as its own.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
+        let entries = self.log.entries(LogIndex(start)..LogIndex(end), MESSAGE_BYTES).await?;
+        if self.log.rewrites() == self.rewrites { entries.into_iter().map(to_raft).collect() } else { Ok(Vec::new()) }
+    }
+
+    /// openraft's own way searches the log, which would slow start-up as the log grows.
+    async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
+        let (first, last) = range.into_inner();
+        let ends = self.log.terms().into_iter().map(|(term, index)| log_id(term, index));
+        Ok(ends.filter(|end| end.index >= first.index && end.leader_id < last.leader_id).chain([last]).collect())
+    }
+
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
         let vote = self.hard_state.lock().vote;
         Ok(vote.map(|vote| Vote { committed: vote.won, ..Vote::new(vote.term.0, vote.candidate) }))
@@ -190,13 +236,13 @@ impl RaftLogStorage<Types> for Storage {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let purged = self.hard_state.lock().purged;
+        let purged = self.log.purged();
         let as_id = |entry: Option<_>| entry.map(|(term, index)| log_id(term, index));
         Ok(LogState { last_purged_log_id: as_id(purged), last_log_id: as_id(self.log.last_entry().max(purged)) })
     }
 
     async fn get_log_reader(&mut self) -> Self {
-        self.clone()
+        Self { rewrites: self.log.rewrites(), ..self.clone() }
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
@@ -210,11 +256,12 @@ impl RaftLogStorage<Types> for Storage {
         I: IntoIterator<Item = EntryOf<Types>> + Send,
         I::IntoIter: Send,
     {
-        let mut has_batch = false;
+        let mut has_command = false;
         let entries = entries.into_iter().map(from_raft);
-        let entries = entries.inspect(|entry| has_batch |= matches!(entry.payload, Payload::Batch(_)));
+        let entries =
+            entries.inspect(|entry| has_command |= matches!(entry.payload, Payload::Batch(_) | Payload::Trim(_)));
         self.log.append(entries, Box::new(|result| callback.io_completed(result)));
-        if has_batch {
+        if has_command {
             self.batch_appended.notify_waiters();
         }
         Ok(())
@@ -224,8 +271,9 @@ impl RaftLogStorage<Types> for Storage {
         self.log.truncate(LogIndex(last_kept.map_or(0, |id| id.index + 1))).await
     }
 
-    /// Only hides entries from Raft. Consumers still read them.
+    /// Only hides entries from Raft. Consumers still read them, and a restart may bring them back.
     async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
-        self.save(|state| state.purged = Some((Term(last_purged.leader_id.term), LogIndex(last_purged.index)))).await
+        self.log.purge((Term(last_purged.leader_id.term), LogIndex(last_purged.index)));
+        Ok(())
     }
 }

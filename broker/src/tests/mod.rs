@@ -1,7 +1,9 @@
 //! The whole broker, driven over its own codec. All but `starting` run in memory on a paused clock.
 
 mod client;
+mod disk_faults;
 mod groups;
+mod log_life;
 mod power_loss;
 mod records;
 mod starting;

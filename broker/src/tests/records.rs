@@ -121,7 +121,7 @@ async fn versions_too_old_or_too_new_get_an_error_code() {
 
     client.send(&api_versions::API, 99, &api_versions::Request::default()).await;
     let response: api_versions::Response = client.receive(&api_versions::API, 0).await;
-    assert_eq!((response.error, response.apis.len()), (ErrorCode::UNSUPPORTED_VERSION, ALL.len()));
+    assert_eq!((response.error, response.apis.len()), (ErrorCode::UNSUPPORTED_VERSION, ALL.len() - 1));
     assert!(response.apis.iter().all(|range| range.min == 0));
 }
 

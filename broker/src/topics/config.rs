@@ -1,11 +1,13 @@
 //! A topic's settings: Kafka's names, their defaults, and the values that each takes.
 //!
-//! All are checked and stored. `docs/broker.md` says which have an effect.
+//! All are checked and stored. `docs/storage.md` says which have an effect.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use trift_config::broker::limits::{DEFAULT_MAX_BATCH_BYTES, DEFAULT_SEGMENT_BYTES, MAX_BATCH_BYTES};
+use trift_config::broker::limits::{
+    DEFAULT_MAX_BATCH_BYTES, DEFAULT_SEGMENT_BYTES, INTERNAL_SEGMENT_BYTES, MAX_BATCH_BYTES,
+};
 
 use crate::wire::{ErrorCode, Refusal};
 
@@ -36,7 +38,11 @@ pub(crate) enum Kind {
 }
 
 const INT_MAX: i64 = i32::MAX as i64;
+const DEFAULT_DIRTY_RATIO: f64 = 0.5;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+/// Every transaction leaves a marker that a coordinator must read when it loads. They need only outlast one load.
+const INTERNAL_DELETE_RETENTION_MS: i64 = 5 * 60 * 1000;
 
 const SETTINGS: &[(&str, Kind)] = &[
     ("cleanup.policy", Kind::ListOf(&["delete", "compact"])),
@@ -53,7 +59,7 @@ const SETTINGS: &[(&str, Kind)] = &[
     ("message.timestamp.before.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
     ("message.timestamp.difference.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
     ("message.timestamp.type", Kind::OneOf(&["CreateTime"])),
-    ("min.cleanable.dirty.ratio", Kind::Ratio { default: 0.5 }),
+    ("min.cleanable.dirty.ratio", Kind::Ratio { default: DEFAULT_DIRTY_RATIO }),
     ("min.compaction.lag.ms", Kind::Long { default: 0, min: 0 }),
     ("min.insync.replicas", Kind::Int { default: 1, min: 1, max: INT_MAX }),
     ("preallocate", Kind::Flag { default: false }),
@@ -115,6 +121,16 @@ pub(crate) struct Described {
 pub(crate) struct TopicConfig(BTreeMap<String, String>);
 
 impl TopicConfig {
+    /// The settings of the metadata partition and the coordinators'.
+    pub(crate) fn internal() -> Self {
+        let settings = [
+            ("cleanup.policy", "compact".to_owned()),
+            ("delete.retention.ms", INTERNAL_DELETE_RETENTION_MS.to_string()),
+            ("segment.bytes", INTERNAL_SEGMENT_BYTES.to_string()),
+        ];
+        Self(settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
     pub(crate) fn parse(given: impl IntoIterator<Item = (String, Option<String>)>) -> Result<Self, Refusal> {
         let mut config = BTreeMap::new();
         for (name, value) in given {
@@ -142,12 +158,58 @@ impl TopicConfig {
         self.number("max.message.bytes").map_or(DEFAULT_MAX_BATCH_BYTES, |bytes| MAX_BATCH_BYTES.min(bytes as usize))
     }
 
+    pub(crate) fn min_in_sync(&self) -> usize {
+        self.number("min.insync.replicas").map_or(1, |count| count as usize)
+    }
+
     pub(crate) fn segment_bytes(&self) -> u64 {
         self.number("segment.bytes").map_or(DEFAULT_SEGMENT_BYTES, |bytes| bytes.max(MIN_SEGMENT_BYTES))
     }
 
     pub(crate) fn is_compacted(&self) -> bool {
         self.0.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+    }
+
+    /// Whether retention and DeleteRecords apply.
+    pub(crate) fn is_trimmed(&self) -> bool {
+        self.0.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
+    }
+
+    /// `None` keeps records for ever.
+    pub(crate) fn retention_ms(&self) -> Option<i64> {
+        Some(self.long("retention.ms")).filter(|ms| *ms >= 0 && self.is_trimmed())
+    }
+
+    pub(crate) fn retention_bytes(&self) -> Option<u64> {
+        u64::try_from(self.long("retention.bytes")).ok().filter(|_| self.is_trimmed())
+    }
+
+    pub(crate) fn segment_ms(&self) -> i64 {
+        self.long("segment.ms")
+    }
+
+    pub(crate) fn delete_retention_ms(&self) -> i64 {
+        self.long("delete.retention.ms")
+    }
+
+    pub(crate) fn min_compaction_lag_ms(&self) -> i64 {
+        self.long("min.compaction.lag.ms")
+    }
+
+    pub(crate) fn max_compaction_lag_ms(&self) -> i64 {
+        self.long("max.compaction.lag.ms")
+    }
+
+    pub(crate) fn min_dirty_ratio(&self) -> f64 {
+        self.0.get("min.cleanable.dirty.ratio").and_then(|ratio| ratio.parse().ok()).unwrap_or(DEFAULT_DIRTY_RATIO)
+    }
+
+    fn long(&self, name: &str) -> i64 {
+        let default = || match SETTINGS.iter().find(|(known, _)| *known == name) {
+            Some((_, Kind::Long { default, .. })) => *default,
+            _ => unreachable!("{name} is a long setting"),
+        };
+        self.0.get(name).and_then(|value| value.parse().ok()).unwrap_or_else(default)
     }
 
     fn number(&self, name: &str) -> Option<u64> {

@@ -1,181 +1,200 @@
-//! The controller: records topics in the metadata partition, and keeps this node's partitions in step with it.
+//! The topics that this node serves, and its side of creating and deleting one.
 
-mod catalog;
 mod config;
+mod view;
 
-use std::collections::BTreeMap;
-use std::io;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::RwLock;
-use tokio::sync::{Mutex, MutexGuard};
-use trift_config::broker::limits::DEFAULT_SEGMENT_BYTES;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use catalog::{Catalog, Key, TopicRecord, Value};
-pub(crate) use catalog::{Cluster, check_name};
 pub(crate) use config::{Described, Kind, TopicConfig};
+use view::View;
 
-use crate::coordinator::Coordinator;
-use crate::env::{Env, Random};
+use crate::cluster::{
+    CatalogEnd, CreateTopic, Created, DeleteTopic, Layout, NodeRecord, Placement, ReserveProducerIds,
+};
+use crate::env::Env;
 use crate::partition::Partition;
+use crate::peers::{Call, Lane, Peers};
 use crate::replicas::Replicas;
-use crate::types::Uuid;
+use crate::types::{Offset, PartitionId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
-/// Enough to spread each kind of coordinator over a small cluster, and few enough to start quickly.
-const COORDINATOR_PARTITIONS: usize = 6;
+/// How long a change waits for a controller, and then for each of its effects.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a request that names an unknown topic waits to hear from the controller.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
-/// A topic whose partitions are running.
 pub(crate) struct Topic {
     pub(crate) id: Uuid,
     pub(crate) name: String,
     pub(crate) config: TopicConfig,
-    pub(crate) partitions: Vec<Arc<Partition>>,
+    pub(crate) min_in_sync: usize,
+    pub(crate) placements: Vec<Placement>,
 }
 
 impl Topic {
-    pub(crate) fn partition(&self, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        let partition = usize::try_from(index).ok().and_then(|index| self.partitions.get(index));
-        partition.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    pub(crate) fn partition(&self, index: i32) -> Result<PartitionId, ErrorCode> {
+        let exists = usize::try_from(index).is_ok_and(|index| index < self.placements.len());
+        if exists { Ok(PartitionId { topic: self.id, index }) } else { Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) }
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = PartitionId> {
+        (0..self.placements.len() as i32).map(|index| PartitionId { topic: self.id, index })
     }
 }
 
-#[derive(Default)]
-struct Served {
-    by_name: BTreeMap<String, Arc<Topic>>,
-    by_id: BTreeMap<Uuid, Arc<Topic>>,
+/// Asks a node to answer once it has acted on a topic's creation, or on its deletion.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Observe {
+    topic: Uuid,
+    is_deleted: bool,
 }
 
 pub(crate) struct Topics {
-    pub(crate) cluster: Cluster,
-    catalog: Coordinator<Catalog>,
+    env: Env,
+    peers: Arc<Peers>,
     replicas: Arc<Replicas>,
-    random: Arc<dyn Random>,
-    /// Only committed topics, so that clients never see one that a crash could take back.
-    served: RwLock<Served>,
-    /// Held from a change's check until it is served.
-    changing: Mutex<()>,
-}
-
-fn unwritable(_: ErrorCode) -> Refusal {
-    ErrorCode::KAFKA_STORAGE_ERROR.because("the broker cannot write its metadata: see its log")
+    /// Only what is committed, so that clients never see a topic that a crash could take back.
+    view: RwLock<View>,
+    producer_ids: Mutex<Range<i64>>,
 }
 
 impl Topics {
-    /// Loads the catalog, founding the cluster if it is empty, and starts every topic's partitions.
-    pub(crate) async fn open(env: &Env, replicas: Arc<Replicas>) -> io::Result<Self> {
-        let partition = replicas.open(vec![("metadata".to_owned(), DEFAULT_SEGMENT_BYTES)]).await?.remove(0);
-        let catalog = Coordinator::<Catalog>::load(env, partition).await?;
-        let loaded = catalog.decide(|turn| {
-            let cluster = turn.machine.cluster.unwrap_or_else(|| Cluster {
-                id: env.random.uuid(),
-                group_partitions: COORDINATOR_PARTITIONS,
-                transaction_partitions: COORDINATOR_PARTITIONS,
-            });
-            if turn.machine.cluster.is_none() {
-                turn.write(None, vec![(Key::Cluster, Some(Value::Cluster(cluster)))])?;
-            }
-            Ok((cluster, turn.machine.topics.values().cloned().partition(|topic| topic.deleted)))
-        });
-        let (cluster, (deleted, live)): (_, (Vec<_>, Vec<_>)) =
-            loaded.await.map_err(|_| io::Error::other("the metadata partition cannot be written"))?;
-
-        let stored = replicas.stored().await?;
-        let left_behind =
-            deleted.iter().flat_map(TopicRecord::folders).filter(|name| stored.binary_search(name).is_ok());
-        let left_behind = left_behind.collect();
-        replicas.destroy(left_behind).await;
-
-        let random = Arc::clone(&env.random);
-        let topics = Self { cluster, catalog, replicas, random, served: RwLock::default(), changing: Mutex::new(()) };
-        topics.serve(live).await?;
-        Ok(topics)
+    pub(crate) fn new(env: &Env, replicas: &Arc<Replicas>, peers: Arc<Peers>) -> Self {
+        let (env, replicas) = (env.clone(), Arc::clone(replicas));
+        Self { env, peers, replicas, view: RwLock::default(), producer_ids: Mutex::new(0..0) }
     }
 
-    async fn serve(&self, records: Vec<TopicRecord>) -> io::Result<()> {
-        let mut wanted = Vec::new();
-        for topic in &records {
-            wanted.extend(topic.folders().map(|name| (name, topic.config.segment_bytes())));
-        }
-        let mut opened = self.replicas.open(wanted).await?.into_iter();
-        let mut served = self.served.write();
-        for TopicRecord { id, name, replicas, config, .. } in records {
-            let partitions = opened.by_ref().take(replicas.len()).collect();
-            let topic = Arc::new(Topic { id, name: name.clone(), config, partitions });
-            served.by_name.insert(name, Arc::clone(&topic));
-            served.by_id.insert(id, topic);
-        }
-        Ok(())
+    /// Whether this node has caught up with the catalog since it started.
+    pub(crate) fn is_current(&self) -> bool {
+        self.view.read().is_current
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Arc<Topic>, ErrorCode> {
-        self.served.read().by_name.get(name).cloned().ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        let view = self.view.read();
+        view.by_name.get(name).cloned().ok_or(view.unknown(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
     }
 
     pub(crate) fn with_id(&self, id: Uuid) -> Result<Arc<Topic>, ErrorCode> {
-        self.served.read().by_id.get(&id).cloned().ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+        let view = self.view.read();
+        view.by_id.get(&id).filter(|_| !id.is_internal()).cloned().ok_or(view.unknown(ErrorCode::UNKNOWN_TOPIC_ID))
+    }
+
+    pub(crate) fn is_deleted(&self, id: Uuid) -> bool {
+        self.view.read().deleted.contains(&id)
+    }
+
+    /// This node's replica, whether or not it leads.
+    pub(crate) fn replica(&self, topic: &Topic, index: i32) -> Result<Arc<Partition>, ErrorCode> {
+        self.replicas.get(topic.partition(index)?)
     }
 
     pub(crate) fn partition(&self, name: &str, index: i32) -> Result<Arc<Partition>, ErrorCode> {
-        self.named(name)?.partition(index).cloned()
+        self.replica(&*self.named(name)?, index)
     }
 
     /// In order of name.
     pub(crate) fn all(&self) -> Vec<Arc<Topic>> {
-        self.served.read().by_name.values().cloned().collect()
+        self.view.read().by_name.values().cloned().collect()
     }
 
-    pub(crate) fn check_new(&self, name: &str, partitions: usize) -> Result<(), Refusal> {
-        self.catalog.with(|turn| Ok(turn.machine.check_new_topic(name, partitions))).map_err(unwritable)?
+    /// Each replica on this node with its settings, those of the broker's own partitions too.
+    pub(crate) fn replicas_with_settings(&self) -> Vec<(Arc<Partition>, TopicConfig)> {
+        let (running, view) = (self.replicas.running(), self.view.read());
+        running
+            .into_iter()
+            .filter_map(|(id, replica)| Some((replica, view.by_id.get(&id.topic)?.config.clone())))
+            .collect()
     }
 
-    /// Returns the topic's id once it can be written to.
-    pub(crate) async fn create(&self, name: &str, partitions: usize, config: TopicConfig) -> Result<Uuid, Refusal> {
-        let _changing = self.changing.lock().await;
-        self.check_new(name, partitions)?;
-        let replicas = vec![vec![self.replicas.node_id()]; partitions];
-        let topic = TopicRecord { id: self.random.uuid(), name: name.to_owned(), replicas, config, deleted: false };
-        self.record(topic.clone()).await?;
-        if let Err(error) = self.serve(vec![topic.clone()]).await {
-            tracing::error!("cannot create topic {name}: {error}");
-            self.remove(topic).await?;
-            return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker cannot create its files: see its log"));
-        }
-        tracing::debug!("created topic {name} with {partitions} partitions");
-        Ok(topic.id)
+    /// In order of id, removed ones included.
+    pub(crate) fn nodes(&self) -> Vec<NodeRecord> {
+        self.view.read().nodes.values().cloned().collect()
     }
 
+    pub(crate) fn node(&self, id: i32) -> Option<NodeRecord> {
+        self.view.read().nodes.get(&id).cloned()
+    }
+
+    /// Waits until this node knows all that the controller had decided. Only then is an unknown topic absent.
+    pub(crate) async fn refresh(&self) -> Result<(), ErrorCode> {
+        let refreshed = timeout(LOOKUP_PATIENCE, async {
+            let end: Offset = self.peers.call_leader(PartitionId::METADATA, &CatalogEnd, LOOKUP_PATIENCE).await.ok()?;
+            let is_known = |view: &View| view.is_current && view.end >= end;
+            self.peers.liveness.until(|| is_known(&self.view.read()).then_some(())).await;
+            Some(())
+        });
+        refreshed.await.ok().flatten().ok_or(ErrorCode::LEADER_NOT_AVAILABLE)
+    }
+
+    /// Refreshes if any of the names is unknown.
+    pub(crate) async fn look_up<'a>(&self, mut names: impl Iterator<Item = &'a String>) -> Result<(), ErrorCode> {
+        if names.all(|name| self.named(name).is_ok()) { Ok(()) } else { self.refresh().await }
+    }
+
+    pub(crate) async fn ask_controller<C: Call>(&self, call: &C) -> Result<C::Reply, Refusal> {
+        self.peers.call_leader(PartitionId::METADATA, call, CHANGE_PATIENCE).await.map_err(|refusal| {
+            let timed_out = ErrorCode::REQUEST_TIMED_OUT.because("the cluster has no controller that can write");
+            if refusal.code.is_passing() { timed_out } else { refusal }
+        })
+    }
+
+    pub(crate) async fn validate(&self, name: &str, layout: Layout, config: TopicConfig) -> Result<Created, Refusal> {
+        self.ask_controller(&CreateTopic { id: None, name: name.to_owned(), layout, config }).await
+    }
+
+    /// Returns once every live node knows the topic and it can be written to, unless that takes unusually long.
+    pub(crate) async fn create(&self, name: &str, layout: Layout, config: TopicConfig) -> Result<Created, Refusal> {
+        let (id, liveness) = (self.env.random.uuid(), &self.peers.liveness);
+        let created = self.ask_controller(&CreateTopic { id: Some(id), name: name.to_owned(), layout, config }).await?;
+        self.broadcast(Observe { topic: id, is_deleted: false }).await;
+        let mut leaderless = (0..created.partitions as i32).map(|index| PartitionId { topic: id, index }).peekable();
+        let all_lead = liveness.until(|| {
+            while leaderless.next_if(|partition| liveness.leader(*partition).is_some()).is_some() {}
+            (leaderless.peek().is_none() || self.is_deleted(id)).then_some(())
+        });
+        drop(timeout(CHANGE_PATIENCE, all_lead).await);
+        tracing::debug!("created topic {name} with {} partitions", created.partitions);
+        Ok(created)
+    }
+
+    /// Returns once the live nodes have removed its files, unless that takes unusually long.
     pub(crate) async fn delete(&self, id: Uuid) -> Result<(), Refusal> {
-        let _changing = self.changing.lock().await;
-        let topic = self.catalog.with(|turn| Ok(turn.machine.topics.get(&id).cloned())).map_err(unwritable)?;
-        self.remove(topic.filter(|topic| !topic.deleted).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?).await
-    }
-
-    async fn remove(&self, topic: TopicRecord) -> Result<(), Refusal> {
-        self.record(TopicRecord { deleted: true, ..topic.clone() }).await?;
-        {
-            let mut served = self.served.write();
-            served.by_name.remove(&topic.name);
-            served.by_id.remove(&topic.id);
-        }
-        self.replicas.destroy(topic.folders().collect()).await;
+        self.ask_controller(&DeleteTopic(id)).await?;
+        self.broadcast(Observe { topic: id, is_deleted: true }).await;
         Ok(())
     }
 
-    async fn record(&self, topic: TopicRecord) -> Result<(), Refusal> {
-        self.catalog.decide(|turn| turn.write(None, vec![topic.into_record()])).await.map_err(unwritable)
+    async fn broadcast(&self, call: Observe) {
+        let nodes = self.peers.liveness.nodes();
+        join_all(nodes.iter().map(|node| self.peers.call(node.id.node, Lane::Control, &call, CHANGE_PATIENCE))).await;
     }
 
-    /// Waits for the change under way, and holds off others.
-    pub(crate) async fn freeze(&self) -> MutexGuard<'_, ()> {
-        self.changing.lock().await
+    pub(crate) async fn on_observe(&self, Observe { topic, is_deleted }: Observe) -> Result<(), ErrorCode> {
+        let is_done = || match is_deleted {
+            true => self.is_deleted(topic) && !self.replicas.holds(topic),
+            false => self.is_deleted(topic) || self.with_id(topic).is_ok(),
+        };
+        // A node that is not current yet serves nothing, and is not worth waiting for.
+        let observed = self.peers.liveness.until(|| (is_done() || !self.is_current()).then_some(()));
+        timeout(CHANGE_PATIENCE, observed).await.map_err(|_| ErrorCode::REQUEST_TIMED_OUT)
     }
 
     pub(crate) async fn new_producer_id(&self) -> Result<i64, ErrorCode> {
-        let taken = self.catalog.decide(|turn| {
-            let (id, reservation) = turn.machine.take_producer_id();
-            turn.write(None, reservation.into_iter().collect()).map(|()| id)
+        let taken = timeout(CHANGE_PATIENCE, async {
+            let mut ids = self.producer_ids.lock().await;
+            if ids.is_empty() {
+                *ids = self.ask_controller(&ReserveProducerIds).await.ok()?;
+            }
+            ids.next()
         });
-        taken.await
+        taken.await.ok().flatten().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     }
 }

@@ -1,31 +1,39 @@
-//! The transaction coordinator. This module is the driver: it stores the shard's decisions and writes their markers.
-//!
-//! Transactional batches and markers are both sequenced under the shard's lock. So no batch can slip in behind its
-//! transaction's marker, and no late marker can end the next transaction.
+//! The transaction coordinator. This module is the driver: it stores the shard's decisions and sends their markers.
+//! `participant` is the other end, at the leader of each partition that a transaction writes to.
 
+mod participant;
 mod shard;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use tokio::time::sleep;
 use trift_config::broker::limits::{MAX_ID_BYTES, MAX_TRANSACTION_TIMEOUT};
 
-pub(crate) use shard::Participant;
-use shard::{Decision, Registration, TransactionShard};
+pub(crate) use participant::{IsUnmarked, Marker, Verify};
+use shard::{Registration, TransactionShard};
 
-use crate::batch::BatchBuilder;
-use crate::coordinator::{Coordinator, Turn, committed, shard_of};
+use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
 use crate::env::{Clock, Env};
 use crate::groups::Groups;
-use crate::partition::{Commit, Partition};
+use crate::peers::Peers;
+use crate::replicas::Replicas;
 use crate::topics::Topics;
-use crate::types::{Outcome, Producer, Term};
+use crate::types::{Offset, Outcome, PartitionId, Producer, Uuid};
 use crate::wire::ErrorCode;
 
+/// How long a request waits for a marker, which covers an election. Then its client is told to ask again.
+const MARKER_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(crate) struct Transactions {
-    shards: Vec<Coordinator<TransactionShard>>,
+    shards: Shards<TransactionShard>,
+    replicas: Arc<Replicas>,
+    peers: Arc<Peers>,
     topics: Arc<Topics>,
     groups: Arc<Groups>,
     clock: Arc<dyn Clock>,
@@ -36,18 +44,24 @@ fn store(turn: &mut Turn<'_, TransactionShard>, id: &str, change: Option<Registr
 }
 
 impl Transactions {
-    pub(crate) async fn load(
+    pub(crate) fn new(
         env: &Env,
-        partitions: Vec<Arc<Partition>>,
+        replicas: &Arc<Replicas>,
+        peers: Arc<Peers>,
         topics: Arc<Topics>,
         groups: Arc<Groups>,
-    ) -> io::Result<Self> {
-        let shards = try_join_all(partitions.into_iter().map(|partition| Coordinator::load(env, partition))).await?;
-        Ok(Self { shards, topics, groups, clock: Arc::clone(&env.clock) })
+    ) -> Self {
+        let shards = Shards::new(env, replicas, Uuid::TRANSACTIONS, COORDINATOR_PARTITIONS);
+        Self { shards, replicas: Arc::clone(replicas), peers, topics, groups, clock: Arc::clone(&env.clock) }
     }
 
-    fn shard(&self, id: &str) -> &Coordinator<TransactionShard> {
-        &self.shards[shard_of(id, self.shards.len())]
+    /// The partition that holds a transactional id.
+    fn partition_of(&self, id: &str) -> PartitionId {
+        self.shards.partition(shard_of(id, COORDINATOR_PARTITIONS))
+    }
+
+    async fn shard(&self, id: &str) -> Result<Arc<Coordinator<TransactionShard>>, ErrorCode> {
+        self.shards.get(shard_of(id, COORDINATOR_PARTITIONS)).await
     }
 
     /// Decides once the last transaction's markers are written. Told to retry, a client would sleep for 20-100 ms.
@@ -57,7 +71,7 @@ impl Transactions {
         act: impl Fn(&mut Turn<'_, TransactionShard>) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
         loop {
-            match self.shard(id).decide(&act).await {
+            match self.shard(id).await?.decide(&act).await {
                 Err(ErrorCode::CONCURRENT_TRANSACTIONS) => self.settle(id).await?,
                 answer => return answer,
             }
@@ -77,6 +91,7 @@ impl Transactions {
         if !(1..=MAX_TRANSACTION_TIMEOUT.as_millis() as i32).contains(&timeout_ms) {
             return Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT);
         }
+        self.shard(id).await?;
         let unused_producer_id = self.topics.new_producer_id().await?;
         let registered = self.decide_settled(id, |turn| {
             let registration = turn.machine.init(id, timeout_ms.into(), claimed, unused_producer_id)?;
@@ -92,7 +107,7 @@ impl Transactions {
         &self,
         id: &str,
         producer: Producer,
-        added: BTreeSet<Participant>,
+        added: BTreeSet<PartitionId>,
     ) -> Result<(), ErrorCode> {
         self.decide_settled(id, |turn| store(turn, id, turn.machine.add(self.clock.unix_ms(), id, producer, &added)?))
             .await
@@ -100,52 +115,48 @@ impl Transactions {
 
     /// Returns once the markers are committed, so whoever reads next sees the outcome.
     pub(crate) async fn end(&self, id: &str, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
-        self.shard(id).decide(|turn| store(turn, id, turn.machine.end(id, producer, outcome)?)).await?;
+        let shard = self.shard(id).await?;
+        shard.decide(|turn| store(turn, id, turn.machine.end(id, producer, outcome)?)).await?;
         self.settle(id).await
     }
 
     /// Notes a producer's connection, and returns the newest that it has used.
-    pub(crate) fn note_connection(&self, id: &str, producer: Producer, connection: u64) -> u64 {
-        self.shard(id).with(|turn| Ok(turn.machine.note_connection(id, producer, connection))).unwrap_or(connection)
+    pub(crate) async fn note_connection(&self, id: &str, producer: Producer, connection: u64) -> u64 {
+        let note = |turn: &mut Turn<'_, TransactionShard>| Ok(turn.machine.note_connection(id, producer, connection));
+        self.shard(id).await.and_then(|shard| shard.with(note)).unwrap_or(connection)
     }
 
-    /// Runs `append` only if `participant` is durably part of the producer's open transaction.
-    pub(crate) async fn while_open<T>(
-        &self,
-        id: &str,
-        producer: Producer,
-        participant: Participant,
-        append: impl FnOnce() -> Result<T, ErrorCode>,
-    ) -> Result<T, ErrorCode> {
-        let (shard, mut append) = (self.shard(id), Some(append));
-        loop {
-            let appended = shard.with(|turn| {
-                let recorded_at = turn.machine.verify(id, producer, participant)?;
-                append.take_if(|_| shard.is_committed(recorded_at)).map(|append| append()).transpose()
-            });
-            // Only the coordinator's own APIs may say PRODUCER_FENCED.
-            match appended.map_err(|code| code.for_client(false))? {
-                Some(appended) => return Ok(appended),
-                None => committed(shard.barrier()?).await?,
-            }
-        }
+    /// Returns the offset of the record that makes the partition part of the producer's open transaction.
+    pub(crate) async fn on_verify(&self, Verify { id, producer, partition }: Verify) -> Result<Offset, ErrorCode> {
+        self.shard(&id).await?.decide(|turn| turn.machine.verify(&id, producer, partition)).await
+    }
+
+    pub(crate) async fn on_is_unmarked(&self, IsUnmarked { id, decided_at }: IsUnmarked) -> Result<bool, ErrorCode> {
+        let shard = self.shard(&id).await?;
+        shard.decide(|turn| Ok(turn.machine.unmarked(&id).is_some_and(|(at, _)| at == decided_at))).await
     }
 
     /// Sees to the markers of the last decision, if it lacks them. Any number of callers may do so at once.
     async fn settle(&self, id: &str) -> Result<(), ErrorCode> {
-        let shard = self.shard(id);
-        let Some(decided_at) = shard.with(|turn| Ok(turn.machine.unmarked(id).map(|(at, _)| at)))? else {
-            return Ok(());
-        };
+        let shard = self.shard(id).await?;
+        let unmarked = shard.with(|turn| Ok(turn.machine.unmarked(id).map(|(at, decision)| (at, decision.clone()))))?;
+        let Some((decided_at, decision)) = unmarked else { return Ok(()) };
         if !shard.is_committed(decided_at) {
             committed(shard.barrier()?).await?;
         }
-        let markers = shard.with(|turn| {
-            let still_unmarked = turn.machine.unmarked(id).filter(|(at, _)| *at == decided_at);
-            Ok(still_unmarked.map(|(_, decision)| self.send_markers(decision, shard.term())).unwrap_or_default())
-        })?;
-        for marker in markers {
-            committed(marker.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?).await?;
+        // A partition that fails does not keep the others from their markers. One that was deleted needs none.
+        let (producer, outcome, term) = (decision.producer, decision.outcome, shard.term());
+        let sent = join_all(decision.participants.into_iter().map(|partition| async move {
+            let marker = Marker { id: id.to_owned(), partition, producer, outcome, decided_at, term };
+            let is_deleted = || self.topics.is_deleted(partition.topic).then_some(());
+            tokio::select! {
+                biased;
+                () = self.peers.liveness.until(is_deleted) => true,
+                written = self.peers.call_leader(partition, &marker, MARKER_PATIENCE) => written.is_ok(),
+            }
+        }));
+        if sent.await.contains(&false) {
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
         }
         shard.with(|turn| {
             turn.machine.markers_written(id, decided_at);
@@ -153,23 +164,10 @@ impl Transactions {
         })
     }
 
-    /// A partition that fails does not keep the others from their markers. One that was deleted needs none.
-    fn send_markers(&self, decision: &Decision, term: Term) -> Vec<Result<Commit, ErrorCode>> {
-        let marker = BatchBuilder::marker(self.clock.unix_ms(), decision.producer, decision.outcome, term);
-        let send = |participant: &Participant| match *participant {
-            Participant::Offsets(partition) => Some(self.groups.write_marker(partition, marker.clone())),
-            Participant::Data { topic, partition } => {
-                let topic = self.topics.with_id(topic).ok()?;
-                Some(topic.partition(partition).ok()?.append(marker.clone()).map(|(_, commit)| commit))
-            }
-        };
-        decision.participants.iter().filter_map(send).collect()
-    }
-
-    /// Aborts overdue transactions, and writes all missing markers. What fails is tried again by the next call.
-    pub(crate) async fn tick(&self) {
-        let mut unmarked = Vec::new();
-        for shard in &self.shards {
+    /// Aborts overdue transactions, and returns the ids that lack markers.
+    async fn review(&self) -> BTreeSet<String> {
+        let mut unmarked = BTreeSet::new();
+        for shard in self.shards.running().await {
             let ids = shard.with(|turn| {
                 for (id, aborted) in turn.machine.expire(self.clock.unix_ms()) {
                     tracing::info!("aborting the transaction of {id:?}, which has timed out");
@@ -179,7 +177,37 @@ impl Transactions {
             });
             unmarked.extend(ids.unwrap_or_default());
         }
-        join_all(unmarked.iter().map(|id| self.settle(id))).await;
+        unmarked
+    }
+
+    /// Writes the markers of all that was decided, as far as that can be done now.
+    pub(crate) async fn settle_all(&self) {
+        join_all(self.review().await.iter().map(|id| self.settle(id))).await;
+    }
+
+    /// Aborts overdue transactions and writes missing markers, for ever. One that is stuck holds up no other.
+    pub(crate) async fn keep_time(&self, tick: Duration) {
+        let (found, mut unmarked) = tokio::sync::mpsc::channel(1);
+        let reviews = async {
+            loop {
+                sleep(tick).await;
+                drop(found.send(self.review().await).await);
+            }
+        };
+        let markers = async {
+            let (mut under_way, mut ids) = (FuturesUnordered::new(), BTreeSet::new());
+            loop {
+                tokio::select! {
+                    Some(id) = under_way.next() => drop(ids.take(&id)),
+                    Some(unmarked) = unmarked.recv() => {
+                        for id in unmarked.into_iter().filter(|id| ids.insert(id.clone())) {
+                            under_way.push(async move { (self.settle(&id).await, id).1 });
+                        }
+                    }
+                }
+            }
+        };
+        tokio::join!(reviews, markers);
     }
 }
 

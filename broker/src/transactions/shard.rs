@@ -2,14 +2,14 @@
 //!
 //! A transaction costs two records, `Open` and `Decided`. Kafka's third, which says that the markers are written, is
 //! not needed: a partition ignores a marker when the producer has nothing open there, and the next `Open` is
-//! written only after the markers are committed. So recovery sends the last decision's markers again.
+//! written only after the markers are committed. So a new coordinator sends the last decision's markers again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::coordinator::{Machine, Origin};
-use crate::types::{Offset, Outcome, Producer, Uuid};
+use crate::types::{Offset, Outcome, PartitionId, Producer};
 use crate::wire::ErrorCode;
 
 /// A transaction opens with its predecessor's participants, up to this many. A producer that keeps to the same
@@ -19,28 +19,18 @@ const MAX_INHERITED_PARTICIPANTS: usize = 64;
 /// At this epoch a producer gets a new id instead, which leaves an epoch to fence it with.
 const LAST_EPOCH: i16 = i16::MAX - 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Participant {
-    Data {
-        topic: Uuid,
-        partition: i32,
-    },
-    /// A partition of the group coordinator.
-    Offsets(usize),
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Decision {
     pub(super) outcome: Outcome,
     /// Whose markers to write. An abort by the coordinator raises the epoch, which fences the producer.
     pub(super) producer: Producer,
-    pub(super) participants: BTreeSet<Participant>,
+    pub(super) participants: BTreeSet<PartitionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Phase {
     Unused,
-    Open { deadline_ms: i64, participants: BTreeSet<Participant> },
+    Open { deadline_ms: i64, participants: BTreeSet<PartitionId> },
     Decided(Decision),
 }
 
@@ -146,7 +136,7 @@ impl TransactionShard {
         now_ms: i64,
         id: &str,
         producer: Producer,
-        added: &BTreeSet<Participant>,
+        added: &BTreeSet<PartitionId>,
     ) -> Result<Option<Registration>, ErrorCode> {
         let stored = self.owned_by(id, producer)?.settled()?;
         let (deadline_ms, participants) = match &stored.phase {
@@ -196,7 +186,7 @@ impl TransactionShard {
     }
 
     /// Checks that a producer may write to `participant`, which holds once the record at this offset is committed.
-    pub(super) fn verify(&self, id: &str, producer: Producer, participant: Participant) -> Result<Offset, ErrorCode> {
+    pub(super) fn verify(&self, id: &str, producer: Producer, participant: PartitionId) -> Result<Offset, ErrorCode> {
         let entry = self.owned_by(id, producer)?;
         match &entry.stored.phase {
             Phase::Open { participants, .. } if participants.contains(&participant) => Ok(entry.recorded_at),

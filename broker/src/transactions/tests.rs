@@ -1,13 +1,14 @@
 //! The transaction state machine on a fake clock.
 
+use super::shard::Decision;
 use super::*;
 use crate::coordinator::{Machine, Origin};
 use crate::types::Offset;
 
 const ID: &str = "writer";
 const TIMEOUT_MS: i64 = 1000;
-const FIRST: Participant = Participant::Offsets(1);
-const SECOND: Participant = Participant::Offsets(2);
+const FIRST: PartitionId = PartitionId { topic: Uuid::GROUPS, index: 1 };
+const SECOND: PartitionId = PartitionId { topic: Uuid::GROUPS, index: 2 };
 
 /// A shard whose records commit at once.
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl Story {
         Ok(producer)
     }
 
-    fn add(&mut self, now_ms: i64, producer: Producer, participant: Participant) -> Result<(), ErrorCode> {
+    fn add(&mut self, now_ms: i64, producer: Producer, participant: PartitionId) -> Result<(), ErrorCode> {
         self.shard.add(now_ms, ID, producer, &[participant].into()).map(|change| self.record(change))
     }
 

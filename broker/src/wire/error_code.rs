@@ -1,6 +1,8 @@
 //! The error codes of Kafka's protocol that this broker sends.
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ErrorCode(pub(crate) i16);
 
 impl ErrorCode {
@@ -13,7 +15,9 @@ impl ErrorCode {
     pub(crate) const REQUEST_TIMED_OUT: Self = Self(7);
     pub(crate) const MESSAGE_TOO_LARGE: Self = Self(10);
     pub(crate) const OFFSET_METADATA_TOO_LARGE: Self = Self(12);
+    pub(crate) const NETWORK_EXCEPTION: Self = Self(13);
     pub(crate) const COORDINATOR_NOT_AVAILABLE: Self = Self(15);
+    pub(crate) const NOT_COORDINATOR: Self = Self(16);
     pub(crate) const INVALID_TOPIC: Self = Self(17);
     pub(crate) const NOT_ENOUGH_REPLICAS: Self = Self(19);
     pub(crate) const INVALID_REQUIRED_ACKS: Self = Self(21);
@@ -30,8 +34,10 @@ impl ErrorCode {
     pub(crate) const INVALID_REPLICATION_FACTOR: Self = Self(38);
     pub(crate) const INVALID_REPLICA_ASSIGNMENT: Self = Self(39);
     pub(crate) const INVALID_CONFIG: Self = Self(40);
+    pub(crate) const NOT_CONTROLLER: Self = Self(41);
     pub(crate) const INVALID_REQUEST: Self = Self(42);
     pub(crate) const UNSUPPORTED_FOR_MESSAGE_FORMAT: Self = Self(43);
+    pub(crate) const POLICY_VIOLATION: Self = Self(44);
     pub(crate) const OUT_OF_ORDER_SEQUENCE_NUMBER: Self = Self(45);
     pub(crate) const INVALID_PRODUCER_EPOCH: Self = Self(47);
     pub(crate) const INVALID_TXN_STATE: Self = Self(48);
@@ -57,6 +63,19 @@ impl ErrorCode {
         result.as_ref().err().copied().unwrap_or(Self::NONE)
     }
 
+    /// Whether the same request may succeed at the partition's next leader, or a little later.
+    pub(crate) fn is_passing(self) -> bool {
+        matches!(
+            self,
+            Self::NOT_LEADER_OR_FOLLOWER
+                | Self::REQUEST_TIMED_OUT
+                | Self::NETWORK_EXCEPTION
+                | Self::COORDINATOR_NOT_AVAILABLE
+                | Self::NOT_COORDINATOR
+                | Self::NOT_ENOUGH_REPLICAS
+        )
+    }
+
     pub(crate) fn because(self, message: impl Into<String>) -> Refusal {
         Refusal { code: self, message: Some(message.into()) }
     }
@@ -68,7 +87,7 @@ impl ErrorCode {
 }
 
 /// An error code, with words for the responses that have room for them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Refusal {
     pub(crate) code: ErrorCode,
     pub(crate) message: Option<String>,

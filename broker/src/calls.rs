@@ -1,0 +1,64 @@
+//! Every call that one node makes to another, and who answers it. A key keeps its meaning in all later releases.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::cluster::{
+    Administer, AskReadiness, CatalogEnd, ClusterStatus, CreateTopic, Created, DeleteTopic, ReserveProducerIds,
+};
+use crate::node::Node;
+use crate::partition::{Canvass, CheckIn, Opinion, Release, TakeOver};
+use crate::peers::{Call, Unsent};
+use crate::raft::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
+use crate::topics::Observe;
+use crate::transactions::{IsUnmarked, Marker, Verify};
+use crate::types::{LogIndex, Offset};
+use crate::wire::Refusal;
+
+macro_rules! calls {
+    ($node:ident, $call:ident; $($key:literal: $type:ty => $reply:ty = $answer:expr;)*) => {
+        $(impl Call for $type {
+            const KEY: u8 = $key;
+            type Reply = $reply;
+        })*
+
+        /// `None` for a call that cannot be read.
+        pub(crate) fn answer($node: Arc<Node>, key: u8, body: &[u8]) -> Option<BoxFuture<'static, Unsent>> {
+            match key {
+                $($key => {
+                    #[allow(unused_variables)]
+                    let $call: $type = postcard::from_bytes(body).ok()?;
+                    let reply = async move { Ok::<$reply, Refusal>($answer) };
+                    Some(reply.map(|reply| Unsent::new(&reply)).boxed())
+                })*
+                _ => None,
+            }
+        }
+    };
+}
+
+calls! {
+    node, call;
+    1: To<Append> => Appended = node.replicas.addressee(&call)?.group().on_append(call.message).await?;
+    2: To<Ballot> => Voted = node.replicas.addressee(&call)?.group().on_ballot(call.message).await?;
+    3: To<Transfer> => Transferred = node.replicas.addressee(&call)?.group().on_transfer(call.message).await?;
+    4: To<Canvass> => Opinion = node.replicas.addressee(&call)?.on_canvass(call.message).await;
+    5: To<TakeOver> => bool = node.replicas.addressee(&call)?.on_take_over(call.message).await;
+    6: CheckIn => LogIndex = node.replicas.get(call.partition)?.on_check_in(call).await?;
+    7: Release => bool = node.replicas.get(call.partition)?.on_release(call).await?;
+
+    20: CreateTopic => Created = node.controller.on_create(call).await?;
+    21: DeleteTopic => () = node.controller.on_delete(call).await?;
+    22: ReserveProducerIds => Range<i64> = node.controller.on_reserve_producer_ids().await?;
+    23: CatalogEnd => Offset = node.controller.on_catalog_end().await?;
+    24: Administer => ClusterStatus = node.controller.on_administer(call).await?;
+    25: Observe => () = node.topics.on_observe(call).await?;
+    26: AskReadiness => bool = node.unready().is_empty();
+
+    40: Verify => Offset = node.transactions.on_verify(call).await?;
+    41: IsUnmarked => bool = node.transactions.on_is_unmarked(call).await?;
+    42: Marker => () = node.transactions.on_marker(call).await?;
+}

@@ -1,0 +1,113 @@
+//! What Raft sends between replicas, and how the receiver takes it.
+
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::type_config::alias::{EntryOf, SnapshotMetaOf, VoteOf};
+use openraft::{EntryPayload, Snapshot};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::transfer::{Arrival, Piece};
+use super::{Command, Group, Replica, Types};
+use crate::types::{PartitionId, ReplicaId};
+use crate::wire::{ErrorCode, Refusal};
+
+/// A message for one incarnation of a replica. A later one must not answer in its place.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct To<M> {
+    pub(crate) partition: PartitionId,
+    pub(crate) replica: ReplicaId,
+    pub(crate) message: M,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Append(pub(super) AppendEntriesRequest<Types>);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Appended(pub(super) AppendEntriesResponse<Types>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ballot(pub(super) VoteRequest<Types>);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Voted(pub(super) VoteResponse<Types>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Transfer {
+    pub(super) vote: VoteOf<Types>,
+    /// Keeps the steps of an abandoned transfer out of the next.
+    pub(super) number: u64,
+    pub(super) step: TransferStep,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum TransferStep {
+    Begin,
+    Piece(Piece),
+    Finish(SnapshotMetaOf<Types>),
+}
+
+/// `None` asks for the next step.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Transferred(pub(super) Option<SnapshotResponse<Types>>);
+
+#[derive(Default)]
+pub(super) enum Reception {
+    #[default]
+    Idle,
+    Receiving(u64, Box<Arrival>),
+    Closed,
+}
+
+fn failed(error: impl ToString) -> Refusal {
+    ErrorCode::KAFKA_STORAGE_ERROR.because(error.to_string())
+}
+
+impl<R: Replica> Group<R> {
+    pub(crate) async fn on_append(&self, Append(request): Append) -> Result<Appended, Refusal> {
+        // A trim must get through, since it makes room.
+        let is_batch = |entry: &EntryOf<Types>| matches!(entry.payload, EntryPayload::Normal(Command::Batch(_)));
+        if request.entries.iter().any(is_batch) && self.host.space.is_exhausted() {
+            return Err(failed("its disk is full"));
+        }
+        self.raft.append_entries(request).await.map(Appended).map_err(failed)
+    }
+
+    pub(crate) async fn on_ballot(&self, Ballot(mut request): Ballot) -> Result<Voted, Refusal> {
+        // Without ticks a leader's lease never runs out. The candidate's pre-vote has done the lease's job.
+        request.leadership_transfer = true;
+        let response = self.raft.vote(request).await.map_err(failed)?;
+        if response.vote_granted {
+            *self.voted_at.lock() = Some(Instant::now());
+        }
+        Ok(Voted(response))
+    }
+
+    pub(crate) async fn on_transfer(&self, Transfer { vote, number, step }: Transfer) -> Result<Transferred, Refusal> {
+        let own_vote = self.vote();
+        if vote.leader_id.term < own_vote.leader_id.term {
+            return Ok(Transferred(Some(SnapshotResponse::new(own_vote))));
+        }
+        let mut reception = self.reception.lock().await;
+        match (&*reception, &step) {
+            (Reception::Closed, _) => return Err(failed("the replica has stopped")),
+            (_, TransferStep::Begin) => {}
+            (Reception::Receiving(current, _), _) if *current == number => {}
+            _ => return Err(failed("the transfer was abandoned")),
+        }
+        match (std::mem::take(&mut *reception), step) {
+            _ if self.host.space.is_low() => return Err(failed("its disk is full")),
+            (Reception::Receiving(_, mut arrival), TransferStep::Piece(piece)) => {
+                arrival.add(piece).await.map_err(failed)?;
+                *reception = Reception::Receiving(number, arrival);
+            }
+            (Reception::Receiving(_, arrival), TransferStep::Finish(meta)) => {
+                let snapshot = Snapshot { meta, snapshot: arrival.finish().await.map_err(failed)? };
+                return Ok(Transferred(Some(self.raft.install_full_snapshot(vote, snapshot).await.map_err(failed)?)));
+            }
+            (earlier, _) => {
+                drop(earlier);
+                let arrival = self.machine.begin_receiving().await.map_err(failed)?;
+                *reception = Reception::Receiving(number, Box::new(arrival));
+            }
+        }
+        Ok(Transferred(None))
+    }
+}

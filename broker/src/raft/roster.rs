@@ -1,0 +1,107 @@
+//! Who is in a group, how far each has come, and how a leader changes that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use openraft::async_runtime::watch::WatchReceiver;
+use openraft::{ChangeMembers, EmptyNode, RaftMetrics};
+
+use super::{Group, Replica, Types};
+use crate::types::{LogIndex, ReplicaId};
+
+/// The latest membership in the log.
+#[derive(Clone, Debug)]
+pub(crate) struct Roster {
+    /// Two sets during a change, and none in a replica that has not heard from a leader yet.
+    voter_sets: Vec<BTreeSet<ReplicaId>>,
+    pub(crate) learners: BTreeSet<ReplicaId>,
+    is_committed: bool,
+}
+
+impl Roster {
+    pub(crate) fn voters(&self) -> BTreeSet<ReplicaId> {
+        self.voter_sets.iter().flatten().copied().collect()
+    }
+
+    pub(crate) fn is_voter(&self, id: ReplicaId) -> bool {
+        self.voter_sets.iter().any(|voters| voters.contains(&id))
+    }
+
+    pub(crate) fn has(&self, id: ReplicaId) -> bool {
+        self.is_voter(id) || self.learners.contains(&id)
+    }
+
+    /// No change is under way.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.is_committed && self.voter_sets.len() == 1
+    }
+
+    /// A change stopped halfway, as when its leader died.
+    pub(crate) fn is_half_changed(&self) -> bool {
+        self.is_committed && self.voter_sets.len() > 1
+    }
+
+    pub(crate) fn is_quorum(&self, counts: impl Fn(ReplicaId) -> bool) -> bool {
+        let has_majority = |voters: &BTreeSet<_>| 2 * voters.iter().filter(|id| counts(**id)).count() > voters.len();
+        !self.voter_sets.is_empty() && self.voter_sets.iter().all(has_majority)
+    }
+}
+
+pub(crate) enum Change {
+    AddLearner(ReplicaId),
+    RemoveLearners(BTreeSet<ReplicaId>),
+    /// Each must be a member already. Voters that are left out stay as learners only if `demote`.
+    SetVoters {
+        voters: BTreeSet<ReplicaId>,
+        demote: bool,
+    },
+    /// Completes a change that stopped halfway.
+    Finish,
+}
+
+fn matched_end(metrics: &RaftMetrics<Types>, id: ReplicaId) -> Option<LogIndex> {
+    Some(LogIndex(metrics.replication.as_ref()?.get(&id)?.map_or(0, |matched| matched.index + 1)))
+}
+
+impl<R: Replica> Group<R> {
+    pub(crate) fn roster(&self) -> Roster {
+        let metrics = self.raft.server_metrics();
+        let now = metrics.borrow_watched();
+        let latest = now.membership_config.membership();
+        Roster {
+            voter_sets: latest.get_joint_config().clone(),
+            learners: latest.learner_ids().collect(),
+            is_committed: now.membership_config.log_id() == now.committed_membership_config.log_id(),
+        }
+    }
+
+    /// Says whether the change is committed and shows in the roster. Only a leader can make one.
+    pub(crate) async fn change(&self, change: Change) -> bool {
+        let (change, retain) = match change {
+            Change::AddLearner(id) => (ChangeMembers::AddNodes(BTreeMap::from([(id, EmptyNode::default())])), true),
+            Change::RemoveLearners(ids) => (ChangeMembers::RemoveNodes(ids), true),
+            Change::SetVoters { voters, demote } => (ChangeMembers::ReplaceAllVoters(voters), demote),
+            Change::Finish => (ChangeMembers::AddVoterIds(BTreeSet::new()), true),
+        };
+        let Ok(changed) = self.raft.change_membership(change, retain).await else { return false };
+        self.until_server(|now| *now.committed_membership_config.log_id() >= Some(changed.log_id)).await
+    }
+
+    /// On a leader, the entry after the last that a member is known to hold.
+    pub(crate) fn matched_end(&self, id: ReplicaId) -> Option<LogIndex> {
+        matched_end(&self.raft.metrics().borrow_watched(), id)
+    }
+
+    /// Waits until a member holds the entries before `end`. `false` if this node no longer replicates to it.
+    pub(crate) async fn replicated(&self, id: ReplicaId, end: LogIndex) -> bool {
+        let wait = self.raft.wait(None);
+        let reached = wait.metrics(|now| matched_end(now, id).is_none_or(|matched| matched >= end), "replicate").await;
+        reached.is_ok_and(|now| matched_end(&now, id).is_some())
+    }
+
+    /// On a leader, the last entry that all live followers hold. One that holds none needs segments in any case.
+    pub(crate) fn slowest_live_follower(&self) -> Option<LogIndex> {
+        let progress = self.raft.metrics().borrow_watched().replication.clone()?;
+        let live = progress.into_iter().filter(|(id, _)| *id != self.id && self.host.peers.liveness.is_live(id.node));
+        live.filter_map(|(_, matched)| Some(LogIndex(matched?.index))).min()
+    }
+}
