@@ -7,14 +7,14 @@ use futures::executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::cluster::{Cluster, Context, Error, Partition, Result};
 use crate::describe::{TopicFacts, describe};
+use crate::persist::{PATIENCE, persist};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
-const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
+const CHANGE_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Admin {
     cluster: Cluster,
@@ -50,8 +50,9 @@ impl Admin {
 
     /// Every topic, with its number of partitions.
     pub fn topics(&self) -> Result<BTreeMap<String, usize>> {
-        let metadata = self.consumer().fetch_metadata(None, TIMEOUT);
-        let metadata = metadata.to(format_args!("list the topics at {}", self.cluster.servers()))?;
+        let metadata = self.query(|consumer, timeout| {
+            consumer.fetch_metadata(None, timeout).to(format_args!("list the topics at {}", self.cluster.servers()))
+        })?;
         let listed = metadata.topics().iter().filter(|topic| !topic.partitions().is_empty());
         Ok(listed.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
     }
@@ -59,7 +60,8 @@ impl Admin {
     /// Those of the named topics that exist.
     pub fn describe<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<BTreeMap<String, TopicFacts>> {
         let names: BTreeSet<_> = names.into_iter().map(String::as_str).collect();
-        describe(self.consumer().client(), &Vec::from_iter(names), TIMEOUT)
+        let names = Vec::from_iter(names);
+        self.query(|consumer, timeout| describe(consumer.client(), &names, timeout))
     }
 
     /// Creates those that are missing, and describes them all.
@@ -72,14 +74,10 @@ impl Admin {
             return Ok(existing);
         }
         let requests: Vec<_> = missing.values().map(|spec| request(spec)).collect();
-        for outcome in block_on(self.admin.create_topics(&requests, &change_options())).to("create topics")? {
-            if let Err((topic, code)) = outcome
-                && code != RDKafkaErrorCode::TopicAlreadyExists
-            {
-                return Err(Error::new(format_args!("create topic `{topic}`"), code));
-            }
-        }
-        // Apache Kafka's brokers learn of a new topic a moment after its creation is confirmed.
+        self.change("create topic", RDKafkaErrorCode::TopicAlreadyExists, |options| {
+            block_on(self.admin.create_topics(&requests, options))
+        })?;
+        // Brokers may learn of a new topic a moment after its creation is confirmed.
         for _ in 0..50 {
             let topics = describe()?;
             if missing.keys().all(|&name| topics.contains_key(name)) {
@@ -91,23 +89,43 @@ impl Admin {
     }
 
     pub fn delete_topics(&self, names: &[&str]) -> Result<()> {
-        let outcomes = block_on(self.admin.delete_topics(names, &change_options())).to("delete topics")?;
-        first_failure("topic", outcomes, RDKafkaErrorCode::UnknownTopicOrPartition)
+        self.change("delete topic", RDKafkaErrorCode::UnknownTopicOrPartition, |options| {
+            block_on(self.admin.delete_topics(names, options))
+        })
     }
 
     pub fn delete_group(&self, name: &str) -> Result<()> {
-        let outcomes = block_on(self.admin.delete_groups(&[name], &change_options())).to("delete a group")?;
-        first_failure("group", outcomes, RDKafkaErrorCode::GroupIdNotFound)
+        self.change("delete group", RDKafkaErrorCode::GroupIdNotFound, |options| {
+            block_on(self.admin.delete_groups(&[name], options))
+        })
+    }
+
+    /// Deletes each partition's records below its offset. The partitions must be distinct.
+    pub fn delete_records(&self, below: &[(Partition, i64)]) -> Result<()> {
+        if below.is_empty() {
+            return Ok(());
+        }
+        let request = partition_list(below.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        persist(self.admin.inner(), PATIENCE, |timeout| {
+            let outcomes = block_on(self.admin.delete_records(&request, &options(timeout))).to("delete records")?;
+            outcomes.elements().iter().try_for_each(|outcome| {
+                let partition = Partition::new(outcome.topic(), outcome.partition());
+                outcome.error().to(format_args!("delete records of {partition}"))
+            })
+        })
     }
 
     /// The topic's `max.message.bytes`.
     pub fn batch_limit(&self, topic: &str) -> Result<usize> {
         let action = || format!("read the settings of topic `{topic}`");
-        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
-        let described =
-            block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options)).to(action())?;
-        let value = described.into_iter().flatten().find_map(|topic| topic.get("max.message.bytes")?.value.clone());
-        value.ok_or("the broker gave no max.message.bytes").to(action())?.parse().to(action())
+        let limit = persist(self.admin.inner(), PATIENCE, |timeout| {
+            let described =
+                block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options(timeout)));
+            let mut described = described.to(action())?.into_iter().flatten();
+            let value = described.find_map(|topic| topic.get("max.message.bytes")?.value.clone());
+            value.ok_or("the broker gave no max.message.bytes").to(action())
+        })?;
+        limit.parse().to(action())
     }
 
     /// The offset of `mark` in each of `partitions`, which must be distinct.
@@ -126,8 +144,10 @@ impl Admin {
             _ => Vec::new(),
         };
         let request = partition_list(partitions.iter().map(|partition| (partition, query)))?;
-        let found = self.consumer().offsets_for_times(request, TIMEOUT).to("list offsets")?;
-        let offsets = offsets_in(&found, partitions)?.into_iter().enumerate();
+        let found = self.query(|consumer, timeout| {
+            offsets_in(&consumer.offsets_for_times(request.clone(), timeout).to("list offsets")?, partitions)
+        })?;
+        let offsets = found.into_iter().enumerate();
         offsets
             .map(|(index, offset)| offset.or(ends.get(index).copied()).ok_or("the broker gave none").to("list offsets"))
             .collect()
@@ -139,14 +159,30 @@ impl Admin {
             self.cluster.config().set("group.id", group).create().to("create a Kafka client")?;
         let request = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
         let found =
-            consumer.committed_offsets(request, TIMEOUT).to(format_args!("read the offsets of group `{group}`"))?;
+            consumer.committed_offsets(request, PATIENCE).to(format_args!("read the offsets of group `{group}`"))?;
         offsets_in(&found, partitions)
     }
 
-    /// Nothing else polls this client, so its notices of lost connections would pile up.
-    fn consumer(&self) -> &BaseConsumer {
+    fn query<T>(&self, attempt: impl Fn(&BaseConsumer, Duration) -> Result<T>) -> Result<T> {
+        // Nothing else polls this client, so its notices of lost connections would pile up.
         while self.offsets.poll(Duration::ZERO).is_some() {}
-        &self.offsets
+        persist(self.offsets.client(), PATIENCE, |timeout| attempt(&self.offsets, timeout))
+    }
+
+    /// `done` is the code for a change that has been made already, as by an attempt whose answer was lost.
+    fn change(
+        &self,
+        action: &str,
+        done: RDKafkaErrorCode,
+        attempt: impl Fn(&AdminOptions) -> KafkaResult<Vec<Result<String, (String, RDKafkaErrorCode)>>>,
+    ) -> Result<()> {
+        persist(self.admin.inner(), CHANGE_PATIENCE, |timeout| {
+            let outcomes = attempt(&options(2 * timeout)).to(format_args!("{action}s"))?;
+            let failure = outcomes.into_iter().filter_map(Result::err).find(|(_, code)| *code != done);
+            let Some((name, code)) = failure else { return Ok(Ok(())) };
+            let error = Error::new(format_args!("{action} `{name}`"), code);
+            if passes_with_failover(code) { Err(error) } else { Ok(Err(error)) }
+        })?
     }
 }
 
@@ -156,17 +192,23 @@ fn request(spec: &TopicSpec) -> NewTopic<'_> {
     spec.settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value))
 }
 
-fn change_options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(CHANGE_TIMEOUT)).operation_timeout(Some(CHANGE_TIMEOUT))
+fn options(timeout: Duration) -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(timeout)).operation_timeout(Some(timeout))
 }
 
-fn first_failure(
-    kind: &str,
-    outcomes: Vec<Result<String, (String, RDKafkaErrorCode)>>,
-    gone: RDKafkaErrorCode,
-) -> Result<()> {
-    let failure = outcomes.into_iter().filter_map(Result::err).find(|(_, code)| *code != gone);
-    failure.map_or(Ok(()), |(name, code)| Err(Error::new(format_args!("delete {kind} `{name}`"), code)))
+fn passes_with_failover(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code,
+        NotController
+            | NotCoordinator
+            | CoordinatorNotAvailable
+            | CoordinatorLoadInProgress
+            | LeaderNotAvailable
+            | RequestTimedOut
+            | OperationTimedOut
+            | BrokerTransportFailure
+    )
 }
 
 pub(crate) fn partition_list<'a>(

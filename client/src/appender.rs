@@ -8,6 +8,7 @@ use rdkafka::{ClientContext, Message};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 
 use crate::cluster::{Cluster, Context, Partition, Result};
+use crate::persist::look_up;
 
 pub struct Appender {
     producer: ThreadedProducer<Reply>,
@@ -39,8 +40,7 @@ impl Appender {
     /// Gives the record's offset. A retry may write it twice, so use this only where the last value of a key counts.
     pub fn append(&self, to: &Partition, key: &[u8], value: Option<&[u8]>) -> Result<i64> {
         let action = || format!("write to {to}");
-        // Without this, the first record for a topic waits for the library's once-a-second scan.
-        self.producer.client().fetch_metadata(Some(&to.topic), std::time::Duration::from_secs(5)).to(action())?;
+        look_up(self.producer.client(), &to.topic)?;
         let (waiter, reply) = sync_channel(1);
         let mut record = BaseRecord::with_opaque_to(&to.topic, Box::new(waiter)).partition(to.index).key(key);
         record.payload = value;

@@ -32,9 +32,6 @@ impl Cluster {
             // Topics are created on purpose, with their settings, and a deleted one must stay deleted.
             .set("allow.auto.create.topics", "false")
             .set("enable.metrics.push", "false")
-            // Bootstrapping again drops a broker that the library still takes for a coordinator. Sending offsets to a
-            // transaction then waits for ever, whatever its timeout.
-            .set("metadata.recovery.strategy", "none")
             // Failures reach the caller with their context. The library's own lines would only repeat them.
             .set_log_level(RDKafkaLogLevel::Critical);
         config

@@ -64,6 +64,8 @@ impl Reader {
             .set("isolation.level", "read_committed")
             // Records that are gone must be reported, never skipped.
             .set("auto.offset.reset", "error")
+            // Compaction can leave the end of a log without a record or a marker to move the position there.
+            .set("enable.partition.eof", "true")
             .set("fetch.queue.backoff.ms", "10")
             .set("fetch.error.backoff.ms", "50")
             .set("queued.max.messages.kbytes", "32768");
@@ -84,7 +86,8 @@ impl Reader {
         &self.partitions
     }
 
-    /// For each partition, the offset after all that has been fetched. It passes markers and aborted records too.
+    /// For each partition, the offset after all that has been fetched. It passes markers, aborted records and what
+    /// compaction has removed.
     pub fn positions(&self) -> &[i64] {
         &self.positions
     }
@@ -115,6 +118,12 @@ impl Reader {
         let (mut records, mut run) = (Vec::with_capacity(self.held.len()), None);
         while let Some(owned) = self.held.pop_front() {
             let raw = owned.raw();
+            if raw.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF {
+                if let Some(partition) = self.partition_of(raw) {
+                    self.positions[partition] = self.positions[partition].max(raw.offset);
+                }
+                continue;
+            }
             if raw.err != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
                 self.fail_unless_passing(raw)?;
                 continue;

@@ -1,10 +1,9 @@
-//! Writes records and a group's offsets in transactions.
+//! Writes records in transactions.
 //!
-//! The wrapper crate's commit polls for 100 ms, and it cannot name a group without joining it. So those two calls go
-//! straight to librdkafka.
+//! The wrapper crate's commit polls for 100 ms, so the calls that wait go straight to librdkafka.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -12,11 +11,11 @@ use std::time::{Duration, Instant};
 use rdkafka::bindings as native;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafka;
-use rdkafka::{ClientContext, Message, Offset};
+use rdkafka::{ClientContext, Message};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 
-use crate::admin::partition_list;
-use crate::cluster::{Cluster, Context, Error, Partition, Result};
+use crate::cluster::{Cluster, Context, Error, Result};
+use crate::persist::look_up;
 
 /// The broker aborts a transaction that is open for longer, so that a dead writer blocks readers no longer than this.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,8 +89,7 @@ impl TransactionalWriter {
 
     /// Looks a topic up ahead of its first record, which would otherwise wait for the library's once-a-second scan.
     pub fn prepare_topic(&self, topic: &str) -> Result<()> {
-        let found = self.producer.client().fetch_metadata(Some(topic), Duration::from_secs(5));
-        found.map(drop).to(format_args!("look up topic `{topic}`"))
+        look_up(self.producer.client(), topic)
     }
 
     pub fn begin(&mut self) -> Result<Transaction<'_>> {
@@ -142,24 +140,6 @@ impl Transaction<'_> {
         self.writer.producer.send(record).map_err(|(error, _)| {
             let earlier = self.writer.producer.context().first_failure.get().cloned();
             Error::new(format_args!("write to topic `{topic}`"), earlier.unwrap_or_else(|| error.to_string()))
-        })
-    }
-
-    /// Commits these offsets for `group` with the transaction, as one that is not a member.
-    pub fn send_offsets<'a>(
-        &mut self,
-        group: &str,
-        offsets: impl IntoIterator<Item = (&'a Partition, i64)>,
-    ) -> Result<()> {
-        let offsets =
-            partition_list(offsets.into_iter().map(|(partition, offset)| (partition, Offset::Offset(offset))))?;
-        let group = CString::new(group).to("name a group")?;
-        // SAFETY: the call copies the list and the metadata, which both outlive it.
-        self.writer.call("add offsets to a transaction", |client| unsafe {
-            let metadata = native::rd_kafka_consumer_group_metadata_new(group.as_ptr());
-            let error = native::rd_kafka_send_offsets_to_transaction(client, offsets.ptr(), metadata, SLICE_MS);
-            native::rd_kafka_consumer_group_metadata_destroy(metadata);
-            error
         })
     }
 

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use parking_lot::{Condvar, Mutex};
 use trift_client::{Admin, Appender, Cluster, Mark, Partition, Reader, TopicSpec};
-use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 
 use crate::catalog::{Catalog, Change, Placement};
+use crate::job::internal_settings;
 use crate::worker::{Stop, waker};
 
 const TOPIC: &str = "_trift.jobs";
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
+/// A node that starts reads up to the end that it was given. Were a record before that end dropped in favour of one
+/// after it, the node would take the job or the placement for absent.
+const COMPACTION_LAG: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) struct Control {
     pub(crate) cluster: Cluster,
@@ -43,8 +46,9 @@ impl Control {
 
     /// Keeps the catalog current until it fails or is stopped.
     pub(crate) fn follow(&self, stop: &Stop) -> Result<()> {
-        let settings =
-            vec![("cleanup.policy", "compact".into()), ("max.message.bytes", MAX_INTERNAL_RECORD_BYTES.to_string())];
+        let mut settings = internal_settings();
+        settings.push(("cleanup.policy", "compact".into()));
+        settings.push(("min.compaction.lag.ms", COMPACTION_LAG.as_millis().to_string()));
         self.admin.ensure_topics(&[TopicSpec { name: TOPIC.into(), partitions: Some(1), settings }])?;
         let (start, end) = (self.offset(Mark::Start)?, self.offset(Mark::HighWatermark)?);
         let mut reader = Reader::new(&self.cluster, vec![(self.partition.clone(), start)], waker())?;

@@ -1,5 +1,6 @@
 //! A deployed job on this node: it provides the job's topics and runs a thread for each shard.
 
+mod chores;
 mod status;
 mod topology;
 
@@ -12,7 +13,7 @@ use tokio::sync::watch;
 use trift_sql::Plan;
 
 pub(crate) use self::status::{Phase, ShardStatus};
-pub(crate) use self::topology::Topology;
+pub(crate) use self::topology::{Topology, internal_settings};
 use crate::catalog::JobRecord;
 use crate::names::Generation;
 use crate::node::Node;
@@ -79,6 +80,17 @@ impl Job {
             };
             workers.push(Worker::spawn(format!("shard-{index}"), move |stop| shard::run(&context, stop))?);
             anyhow::Ok(())
+        });
+        let spawned = spawned.and_then(|()| {
+            if !topology.shuffle_partitions.is_empty() {
+                let (job, node, partitions) = (self.clone(), node.clone(), topology.shuffle_partitions.clone());
+                let trim = move |stop: &Stop| chores::trim_shuffle(&job, &partitions, &node.control.admin, stop);
+                workers.push(Worker::spawn("trim".into(), trim)?);
+            }
+            let (job, node, sources) = (self.clone(), node.clone(), topology.source_partitions.clone());
+            let show = move |stop: &Stop| chores::show_offsets(&job, &sources, &node.control.cluster, stop);
+            workers.push(Worker::spawn("offsets".into(), show)?);
+            Ok(())
         });
         while spawned.is_ok() && !stop.is_asked() {
             stop.sleep(PARTITION_CHECK_INTERVAL);

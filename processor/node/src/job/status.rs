@@ -31,6 +31,8 @@ pub(crate) struct ShardStatus {
     pub(crate) error: Option<String>,
     /// For each partition that the shard reads, the offset below which everything is in its state and output.
     pub(crate) positions: BTreeMap<Partition, i64>,
+    /// Where a restart would resume reading the shuffle. Unlike its entry in `positions`, this is in the state.
+    pub(crate) shuffle_resume_offset: i64,
     /// Work is left that no position shows: a file to read, or windows to close.
     pub(crate) busy: bool,
     pub(crate) dead_letters: u64,

@@ -1,6 +1,7 @@
 //! The topics that a job needs, and what the broker says of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::Result;
 use trift_client::{Admin, Partition, TopicFacts, TopicSpec};
@@ -68,16 +69,31 @@ impl Topology {
     }
 }
 
+/// A broker compacts and frees only whole segments that are no longer written to, so an internal topic's are small and
+/// short-lived. Apache Kafka refuses a batch that is larger than a segment. Each segment is a file, which forbids a
+/// much shorter life: a large state that changes slowly gathers them for days before compacting is worth its cost.
+pub(crate) fn internal_settings() -> Vec<(&'static str, String)> {
+    const SEGMENT_LIFE: Duration = Duration::from_secs(10 * 60);
+    vec![
+        ("max.message.bytes", MAX_INTERNAL_RECORD_BYTES.to_string()),
+        ("segment.bytes", MAX_INTERNAL_RECORD_BYTES.to_string()),
+        ("segment.ms", SEGMENT_LIFE.as_millis().to_string()),
+    ]
+}
+
 fn internal_topics(generation: &Generation, shards: usize) -> [TopicSpec; 2] {
     let topic = |name, mut settings: Vec<_>| {
-        settings.push(("max.message.bytes", MAX_INTERNAL_RECORD_BYTES.to_string()));
+        settings.extend(internal_settings());
         TopicSpec { name, partitions: Some(shards), settings }
     };
     let compacted = vec![
         ("cleanup.policy", "compact".into()),
         ("delete.retention.ms", TOMBSTONE_RETENTION.as_millis().to_string()),
+        // Whatever the broker's defaults, a restore reads at most twice the live state, and the open segment.
+        ("min.cleanable.dirty.ratio", "0.5".into()),
+        ("min.compaction.lag.ms", "0".into()),
     ];
-    // However long a shard is down, what was sent to it must wait.
+    // However long a shard is down, what was sent to it must wait. Only the job's own trimming deletes it.
     let kept =
         vec![("cleanup.policy", "delete".into()), ("retention.ms", "-1".into()), ("retention.bytes", "-1".into())];
     [topic(generation.changelog_topic(), compacted), topic(generation.shuffle_topic(), kept)]

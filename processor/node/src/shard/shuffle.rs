@@ -153,6 +153,8 @@ pub(super) struct ShuffleInput {
     assembler: Assembler<Message>,
     /// Passing a marker alone is not written down, or each commit would cause another.
     applied_in_step: bool,
+    /// The resume offset of the last checkpoint.
+    stored: i64,
 }
 
 impl ShuffleInput {
@@ -161,7 +163,7 @@ impl ShuffleInput {
         let (assembler, resume) =
             Assembler::open(context.count(), context.store().get(keyspace().prefix())?.as_deref())?;
         let reader = Reader::new(&context.node.control.cluster, vec![(partition.clone(), resume)], waker())?;
-        Ok(Some(Self { reader, assembler, applied_in_step: false }))
+        Ok(Some(Self { reader, assembler, applied_in_step: false, stored: resume }))
     }
 
     pub(super) fn read(&mut self, shard: &mut Shard, now: Duration) -> Result<Flow> {
@@ -184,9 +186,16 @@ impl ShuffleInput {
         (self.reader.partitions()[0].clone(), self.assembler.resume_offset(self.reader.positions()[0]))
     }
 
+    /// Once the step of the last checkpoint has committed, no restart reads below this.
+    pub(super) fn stored_resume_offset(&self) -> i64 {
+        self.stored
+    }
+
     pub(super) fn checkpoint(&mut self, changes: &mut Changes) {
         if std::mem::take(&mut self.applied_in_step) {
-            changes.write(0, keyspace(), &[], Some(&self.assembler.encode(self.reader.positions()[0])));
+            let read = self.reader.positions()[0];
+            changes.write(0, keyspace(), &[], Some(&self.assembler.encode(read)));
+            self.stored = self.assembler.resume_offset(read);
         }
     }
 }
@@ -223,9 +232,10 @@ mod tests {
         ) {
             log.extend((0..3).map(|sender| (sender, true)));
             runs.push((usize::MAX, true));
-            let (mut stored, mut committed) = (None::<Vec<u8>>, Vec::new());
+            let (mut stored, mut committed, mut trimmed) = (None::<Vec<u8>>, Vec::new(), 0);
             for (frames, commits) in runs {
                 let (mut assembler, mut read) = Assembler::open(3, stored.as_deref()).unwrap();
+                prop_assert!(read >= trimmed);
                 let mut applied = Vec::new();
                 for &(sender, ends_step) in log.iter().skip(read as usize).take(frames) {
                     let step = assembler.add(sender, read, ends_step, read as usize).unwrap();
@@ -235,6 +245,7 @@ mod tests {
                 }
                 if commits && !applied.is_empty() {
                     stored = Some(assembler.encode(read));
+                    trimmed = trimmed.max(assembler.resume_offset(read));
                     committed.extend(applied);
                 }
             }

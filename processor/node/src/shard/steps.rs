@@ -14,7 +14,6 @@ use super::shuffle::ShuffleInput;
 use super::sources::{self, Feed, Flow, Input};
 use super::{BatchLimits, ShardContext};
 use crate::job::Phase;
-use crate::names;
 use crate::worker::Stop;
 
 /// Under backlog a step reads for this long. Each step writes every key that it changed, so longer steps write less.
@@ -34,8 +33,6 @@ pub(super) struct Steps<'a> {
     inputs: Vec<(NodeId, Box<dyn Input>)>,
     shuffle: Option<ShuffleInput>,
     outbox: Outbox,
-    /// The offsets last sent for the job's group.
-    group_offsets: BTreeMap<Partition, i64>,
     opened: Instant,
 }
 
@@ -58,7 +55,6 @@ impl<'a> Steps<'a> {
             inputs: inputs.collect::<Result<_>>()?,
             shuffle: ShuffleInput::open(context)?,
             outbox: Outbox::open(context, limits)?,
-            group_offsets: BTreeMap::new(),
             opened: Instant::now(),
             context,
             writer,
@@ -77,6 +73,7 @@ impl<'a> Steps<'a> {
             self.context.publish(|status| {
                 (status.phase, status.positions, status.busy) = (Phase::Running, positions, busy);
                 status.error.take_if(|_| (committed && records > 0) || self.opened.elapsed() > PROBATION);
+                status.shuffle_resume_offset = self.shuffle.as_ref().map_or(0, ShuffleInput::stored_resume_offset);
                 status.dead_letters = self.outbox.dead_letters_written();
                 status.records_read += records;
                 status.commits += u64::from(committed);
@@ -151,18 +148,13 @@ impl<'a> Steps<'a> {
 
     /// Gives the offset of the last changelog record.
     fn commit(&mut self, changes: &Changes) -> Result<Option<i64>> {
-        let (changelog, offsets) = (self.context.changelog(), self.source_positions());
+        let changelog = self.context.changelog();
         let mut transaction = self.writer.begin()?;
         self.outbox.send(&mut transaction)?;
         let mut changes = changes.iter().peekable();
         while let Some((key, value)) = changes.next() {
             let record = OutRecord { topic: &changelog.topic, partition: Some(changelog.index), key: Some(key), value };
             if changes.peek().is_some() { transaction.send(record)? } else { transaction.send_noted(record)? }
-        }
-        if offsets != self.group_offsets {
-            let group = names::group(self.context.job.name());
-            transaction.send_offsets(&group, offsets.iter().map(|(partition, &offset)| (partition, offset)))?;
-            self.group_offsets = offsets;
         }
         Ok(transaction.commit()?)
     }
