@@ -11,6 +11,8 @@ use trift_config::address::{self, AddressError};
 use trift_config::broker::{BrokerSettings, limits};
 use trift_config::processor::ProcessorSettings;
 
+use crate::cluster::ClusterAction;
+
 /// A tebibyte: more than any machine gives a cache, and small enough to count in bytes.
 const MAX_STATE_CACHE_MIB: u64 = 1 << 20;
 
@@ -43,6 +45,9 @@ pub(crate) enum Command {
     Processor(ProcessorArgs),
     /// Run a script over bounded input with no broker, and print each bare SELECT
     Run(RunArgs),
+    /// Look at a cluster of brokers, and take nodes out of it
+    #[command(subcommand)]
+    Cluster(ClusterAction),
 }
 
 #[derive(Debug, Args)]
@@ -293,7 +298,7 @@ mod tests {
 
     #[test]
     fn the_example_file_holds_the_defaults() {
-        for command in [&["dev"][..], &["processor"], &["run", "job.sql"]] {
+        for command in [&["dev"][..], &["processor"], &["run", "job.sql"], &["cluster", "drain", "1"]] {
             assert_eq!(parsed(&[command, &["--config", EXAMPLE]].concat()), parsed(command));
         }
     }
@@ -303,7 +308,8 @@ mod tests {
         let example = std::fs::read_to_string(EXAMPLE).unwrap();
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
         let root = Cli::command();
-        let flags = root.get_subcommands().flat_map(clap::Command::get_arguments).chain(root.get_arguments());
+        let commands = root.get_subcommands().flat_map(|command| command.get_subcommands().chain([command]));
+        let flags = commands.flat_map(clap::Command::get_arguments).chain(root.get_arguments());
         for flag in flags.filter_map(clap::Arg::get_long) {
             assert!(manual.contains(&format!("`--{flag}")), "docs/settings.md lacks --{flag}");
             assert!(flag == "config" || example.contains(&format!("{} = ", flag.replace('-', "_"))), "{flag}");

@@ -1,6 +1,7 @@
 //! The `trift` binary. It parses settings and wires the other crates together, and does nothing else.
 
 mod cli;
+mod cluster;
 mod logging;
 mod open_files;
 mod run;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         Command::Broker(args) => serve::broker(args),
         Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
+        Command::Cluster(action) => cluster::run(action),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -130,7 +130,10 @@ impl Node {
         let broker = Arc::new(started?);
         tracing::info!("serving Kafka on {}", broker.kafka_addr());
         // The broker outlives the processor, which needs it to finish its last transactions.
-        let outcome = self.run_processor(Some(&broker), stop).await;
+        let outcome = tokio::select! {
+            outcome = self.run_processor(Some(&broker), stop) => outcome,
+            failure = broker.failure() => Err(failure.into()),
+        };
         // Only a scrape of the metrics can still share the broker, and dropping it stops it too.
         if let Some(broker) = Arc::into_inner(broker) {
             broker.shutdown().await;

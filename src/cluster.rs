@@ -1,0 +1,79 @@
+//! `trift cluster`: its arguments, and the command that they stand for.
+
+use std::io;
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Subcommand, ValueEnum, value_parser};
+use trift_client::{Cluster, ClusterCommand, OutputFormat};
+use trift_config::address;
+use trift_config::processor::ProcessorSettings;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ClusterAction {
+    /// Show the nodes, and how many partitions lack a leader or a replica
+    Status(Target),
+    /// Move every replica off a node, which stays a member
+    Drain {
+        #[command(flatten)]
+        change: Change,
+        /// Let the node take its share again
+        #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+        #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+        #[arg(hide_possible_values = true)]
+        cancel: bool,
+    },
+    /// Move every replica off a node, dead or alive, and end its membership
+    Remove(Change),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Change {
+    /// The node's id
+    #[arg(value_parser = value_parser!(i32).range(0..))]
+    node: i32,
+    /// Return as soon as the change is stored, while its replicas are still moving
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    no_wait: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Target {
+    /// The Kafka addresses of any of the cluster's brokers
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
+    #[arg(default_value_t = ProcessorSettings::default().brokers)]
+    brokers: String,
+    /// How the cluster's status is printed
+    #[arg(long, value_enum, default_value_t = Output::Table)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Output {
+    Table,
+    Jsonl,
+}
+
+pub(crate) fn run(action: ClusterAction) -> Result<()> {
+    let (command, target) = match action {
+        ClusterAction::Status(target) => (ClusterCommand::Status, target),
+        ClusterAction::Drain { change: Change { node, target, .. }, cancel: true } => {
+            (ClusterCommand::CancelDrain { node }, target)
+        }
+        ClusterAction::Drain { change: Change { node, no_wait, target }, cancel: false } => {
+            (ClusterCommand::Drain { node, wait: !no_wait }, target)
+        }
+        ClusterAction::Remove(Change { node, no_wait, target }) => {
+            (ClusterCommand::Remove { node, wait: !no_wait }, target)
+        }
+    };
+    let format = match target.output {
+        Output::Table => OutputFormat::Table,
+        Output::Jsonl => OutputFormat::Jsonl,
+    };
+    Ok(command.run(&Cluster::new(&target.brokers), format, &mut io::stdout(), &mut io::stderr())?)
+}
