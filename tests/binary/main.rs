@@ -4,6 +4,7 @@
 //! takes: they poll, with deadlines that suit a debug build on a loaded machine.
 
 mod bad_records;
+mod cluster;
 mod examples;
 mod jobs;
 mod recovery;

@@ -56,9 +56,13 @@ fn an_unknown_setting_is_refused_with_a_suggestion() {
 fn an_address_beyond_loopback_needs_insecure() {
     let home = TempDir::new().unwrap();
     let no_broker = Port::reserve();
-    for (subcommand, flag) in
-        [("dev", "--kafka-addr"), ("demo", "--http-addr"), ("broker", "--http-addr"), ("processor", "--http-addr")]
-    {
+    for (subcommand, flag) in [
+        ("dev", "--kafka-addr"),
+        ("demo", "--http-addr"),
+        ("broker", "--http-addr"),
+        ("broker", "--raft-addr"),
+        ("processor", "--http-addr"),
+    ] {
         let mut command = server(&home, &[subcommand, flag, "0.0.0.0:0"]);
         Process::spawn(command.env("TRIFT_BROKERS", no_broker.address())).expect_failure(&[flag, "--insecure"]);
     }

@@ -68,6 +68,13 @@ impl Http {
         })
     }
 
+    /// The value of a metric without labels.
+    #[track_caller]
+    pub(crate) fn metric(&self, name: &str) -> u64 {
+        let text = self.get("/metrics").expect(200).body;
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).expect(name)
+    }
+
     pub(crate) fn get_with_header(&self, path: &str, name: &str, value: &str) -> Reply {
         self.agent.get(self.url(path)).header(name, value).call().and_then(Reply::read).unwrap()
     }

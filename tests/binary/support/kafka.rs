@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use super::PATIENCE;
+use super::{PATIENCE, eventually};
 
 pub(crate) struct Kafka {
     pub(crate) address: String,
@@ -24,7 +24,7 @@ impl Kafka {
         Self { address: address.to_owned() }
     }
 
-    fn config(&self) -> ClientConfig {
+    pub(crate) fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.address).set("reconnect.backoff.max.ms", "500");
         config
@@ -35,7 +35,13 @@ impl Kafka {
     }
 
     pub(crate) fn create_topic(&self, name: &str, partitions: i32) {
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        self.create_topic_with(name, partitions, &[]);
+    }
+
+    /// The topic has the brokers' default number of replicas.
+    pub(crate) fn create_topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
+        let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         block_on(self.admin().create_topics([&topic], &options)).unwrap().remove(0).unwrap();
     }
@@ -45,14 +51,74 @@ impl Kafka {
         block_on(self.admin().delete_topics(&[name], &options)).unwrap().remove(0).unwrap();
     }
 
+    pub(crate) fn setting(&self, topic: &str, name: &str) -> String {
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        let described = block_on(self.admin().describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        described.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
+    }
+
     pub(crate) fn topics(&self) -> BTreeSet<String> {
         let metadata = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
         metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()
     }
 
+    /// Each partition's leader and replicas.
+    fn placement(&self, topic: &str) -> Result<Vec<(i32, BTreeSet<i32>)>, String> {
+        let client: BaseConsumer = self.config().create().unwrap();
+        let metadata = client.fetch_metadata(Some(topic), PATIENCE).map_err(|error| error.to_string())?;
+        let mut partitions: Vec<_> = metadata.topics()[0].partitions().iter().collect();
+        partitions.sort_by_key(|part| part.id());
+        let placement: Vec<_> =
+            partitions.iter().map(|part| (part.leader(), part.replicas().iter().copied().collect())).collect();
+        if placement.is_empty() { Err(format!("no topic {topic}")) } else { Ok(placement) }
+    }
+
+    /// Each partition's leader, once all have one.
+    pub(crate) fn leaders(&self, topic: &str) -> Vec<i32> {
+        eventually("every partition has a leader", || {
+            let leaders: Vec<_> = self.placement(topic)?.into_iter().map(|(leader, _)| leader).collect();
+            if leaders.contains(&-1) { Err(format!("{leaders:?}")) } else { Ok(leaders) }
+        })
+    }
+
+    /// Waits until `wanted` holds for the replicas of every partition.
+    #[track_caller]
+    pub(crate) fn await_replicas(&self, topic: &str, what: &str, wanted: impl Fn(&BTreeSet<i32>) -> bool) {
+        eventually(what, || {
+            let placement = self.placement(topic)?;
+            if placement.iter().all(|(_, replicas)| wanted(replicas)) { Ok(()) } else { Err(format!("{placement:?}")) }
+        });
+    }
+
+    /// Each partition's first offset.
+    pub(crate) fn starts(&self, topic: &str) -> Vec<i64> {
+        eventually("the leaders give their first offsets", || {
+            let client: BaseConsumer = self.config().create().unwrap();
+            let start = |partition| client.fetch_watermarks(topic, partition, PATIENCE / 10).map(|(start, _)| start);
+            (0..self.placement(topic)?.len() as i32)
+                .map(start)
+                .collect::<Result<_, _>>()
+                .map_err(|error| error.to_string())
+        })
+    }
+
+    /// The sum of the offsets that `group` has committed in `topic`.
+    pub(crate) fn committed(&self, group: &str, topic: &str) -> Result<i64, String> {
+        let client: BaseConsumer = self.config().set("group.id", group).create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_range(topic, 0, self.placement(topic)?.len() as i32 - 1);
+        let offsets = client.committed_offsets(partitions, PATIENCE / 10).map_err(|error| error.to_string())?;
+        Ok(offsets.elements().iter().map(|element| element.offset().to_raw().unwrap_or(0).max(0)).sum())
+    }
+
+    pub(crate) fn idempotent_producer(&self) -> FutureProducer {
+        let mut config = self.config();
+        config.set("enable.idempotence", "true").set("message.timeout.ms", PATIENCE.as_millis().to_string());
+        config.create().unwrap()
+    }
+
     pub(crate) fn writer(&self, topic: &str) -> Writer {
-        let producer = self.config().set("enable.idempotence", "true").create().unwrap();
-        Writer { producer, topic: topic.to_owned(), deliveries: Vec::new() }
+        Writer { producer: self.idempotent_producer(), topic: topic.to_owned(), deliveries: Vec::new() }
     }
 
     /// Appends to partition 0, and returns once every value is acknowledged.
@@ -84,6 +150,10 @@ impl Kafka {
             match consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => messages.push(message.detach()),
                 Some(Err(KafkaError::PartitionEOF(partition))) => _ = unread.remove(&partition),
+                // A broker of a cluster may be down.
+                Some(Err(KafkaError::MessageConsumption(
+                    RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::AllBrokersDown,
+                ))) => {}
                 Some(Err(error)) => panic!("reading {topic}: {error}"),
                 None => {}
             }

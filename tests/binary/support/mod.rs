@@ -1,8 +1,10 @@
 //! What the tests share: processes, clients, a sample job, and waiting.
 
+pub(crate) mod brokers;
 pub(crate) mod clicks;
 pub(crate) mod http;
 pub(crate) mod kafka;
+pub(crate) mod load;
 pub(crate) mod process;
 
 use std::fmt::Debug;

@@ -167,23 +167,32 @@ impl Server {
     }
 
     pub(crate) fn processor(broker: &Server) -> Self {
-        Self::start("processor", Some(&broker.kafka.address), &[])
+        Self::processor_of(&broker.kafka)
+    }
+
+    pub(crate) fn processor_of(kafka: &Kafka) -> Self {
+        Self::start("processor", Some(&kafka.address), &[])
     }
 
     fn start(subcommand: &str, brokers: Option<&str>, extra: &[&str]) -> Self {
+        let mut server = Self::spawn(subcommand, brokers, Vec::new(), extra);
+        server.wait_until_ready();
+        server
+    }
+
+    /// Does not wait for the node. It gets `lasting` at every start, and `extra` at this one.
+    pub(super) fn spawn(subcommand: &str, brokers: Option<&str>, lasting: Vec<String>, extra: &[&str]) -> Self {
         let ports = [Port::reserve(), Port::reserve()];
         let http = Http::new(&ports[0].address());
         let (kafka_flag, kafka) = match brokers {
             Some(brokers) => ("--brokers", Kafka::new(brokers)),
             None => ("--kafka-addr", Kafka::new(&ports[1].address())),
         };
-        let arguments =
-            [subcommand, "--http-addr", &http.address, kafka_flag, &kafka.address].map(String::from).to_vec();
+        let addresses = [subcommand, "--http-addr", &http.address, kafka_flag, &kafka.address].map(String::from);
+        let arguments = [addresses.to_vec(), lasting].concat();
         let home = TempDir::new().unwrap();
         let process = Process::spawn(command_in(home.path(), &arguments).args(extra));
-        let mut server = Self { process, http, kafka, arguments, home, _ports: ports };
-        server.wait_until_ready();
-        server
+        Self { process, http, kafka, arguments, home, _ports: ports }
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {
@@ -200,7 +209,7 @@ impl Server {
         self.wait_until_ready();
     }
 
-    fn wait_until_ready(&mut self) {
+    pub(super) fn wait_until_ready(&mut self) {
         eventually("the server is ready", || {
             self.process.assert_alive();
             self.http.try_get("/readyz")?.ok()
