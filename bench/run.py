@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Installs the benchmark's requirements outside the checkout, then runs word_count.py with the same arguments."""
+"""Installs the requirements outside the checkout, then runs a benchmark: run.py [word_count | cluster] [OPTIONS]."""
 
 import os
 import subprocess
@@ -9,6 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = Path.home() / ".cache/trift/bench-venv"
+BENCHMARKS = ["word_count", "cluster"]
 
 
 def main() -> None:
@@ -17,7 +18,9 @@ def main() -> None:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=True)
     install = [str(pip), "install", "--quiet", "--disable-pip-version-check", "-r", str(HERE / "requirements.txt")]
     subprocess.run(install, check=True, stdout=sys.stderr)
-    os.execv(python, [str(python), str(HERE / "word_count.py"), *sys.argv[1:]])
+    arguments = sys.argv[1:]
+    name = arguments.pop(0) if arguments and arguments[0] in BENCHMARKS else BENCHMARKS[0]
+    os.execv(python, [str(python), str(HERE / f"{name}.py"), *arguments])
 
 
 if __name__ == "__main__":

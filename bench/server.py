@@ -1,13 +1,14 @@
-"""A `trift dev` process on free loopback ports, and the means to build its binary."""
+"""A `trift dev` process on free loopback ports, and what the benchmarks need to build, run and ask any server."""
 
 import json
 import os
 import re
 import subprocess
+import sys
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,26 @@ PATIENCE_S = 120
 
 class BenchmarkError(Exception):
     """The run cannot give a figure."""
+
+
+def run_or_explain(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+
+
+def progress(step: str) -> None:
+    print(f"{step}...", file=sys.stderr, flush=True)
+
+
+def without_settings() -> dict[str, str]:
+    """The caller's environment, less whatever would change Trift's defaults."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(("TRIFT_", "RUST_LOG"))}
+
+
+def note_log(error: Exception, log: Path) -> None:
+    error.add_note(f"The end of {log.name}:\n" + "\n".join(log.read_text().splitlines()[-30:]))
 
 
 def build_release() -> Path:
@@ -40,23 +61,24 @@ class Server:
         return times.user + times.system
 
     def request(self, method: str, path: str, body: bytes | None = None) -> Any:
+        return json.loads(self.request_text(method, path, body))
+
+    def request_text(self, method: str, path: str, body: bytes | None = None) -> str:
         request = urllib.request.Request(f"http://{self.http}{path}", body, method=method)
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with without_proxy.open(request, timeout=PATIENCE_S) as reply:
-                return json.load(reply)
+                return str(reply.read().decode())
         except urllib.error.HTTPError as error:
             raise BenchmarkError(f"{method} {path} answered {error.code}: {error.read().decode()}") from error
 
 
 @contextmanager
 def trift_dev(binary: Path, folder: Path) -> Iterator[Server]:
-    """Runs with default settings, whatever the caller's environment holds."""
     log = folder / "trift.log"
     command = [str(binary), "dev", "--data-dir", str(folder / "data")]
     command += ["--kafka-addr", "127.0.0.1:0", "--http-addr", "127.0.0.1:0"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("TRIFT_", "RUST_LOG"))}
-    with log.open("w") as sink, subprocess.Popen(command, env=environment, stdout=sink, stderr=sink) as process:
+    with log.open("w") as sink, subprocess.Popen(command, env=without_settings(), stdout=sink, stderr=sink) as process:
         try:
             deadline = time.monotonic() + PATIENCE_S
             while not (found := re.search(r"Kafka on (\S+)\s.*REST on http://(\S+)\s", log.read_text(), re.DOTALL)):
@@ -65,7 +87,7 @@ def trift_dev(binary: Path, folder: Path) -> Iterator[Server]:
                 time.sleep(0.05)
             yield Server(psutil.Process(process.pid), kafka=found[1], http=found[2])
         except Exception as error:
-            error.add_note("The end of Trift's log:\n" + "\n".join(log.read_text().splitlines()[-30:]))
+            note_log(error, log)
             raise
         finally:
             process.kill()

@@ -15,10 +15,11 @@ TURN_BYTES = 256 << 10
 
 class Topic:
     def __init__(self, servers: str, name: str, partitions: int) -> None:
+        """Creates it, with the brokers' default number of replicas."""
         self.servers, self.name, self.partitions = servers, name, range(partitions)
         # This client outlives the broker, and would log its going.
         self.admin = AdminClient({"bootstrap.servers": servers, "log_level": 2})
-        self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result(PATIENCE_S)
+        self.admin.create_topics([NewTopic(name, partitions)])[name].result(PATIENCE_S)
 
     def fill(self, text: Path) -> None:
         """Writes one uncompressed record for each line."""

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from server import PATIENCE_S, REPOSITORY, BenchmarkError, Server, build_release, trift_dev
+from server import PATIENCE_S, REPOSITORY, BenchmarkError, Server, build_release, progress, run_or_explain, trift_dev
 from text import WORDS_PER_LINE, Counts, write_text
 from topics import Topic
 
@@ -97,10 +96,6 @@ def check(result: Result, expected: Counts) -> Result:
     return result
 
 
-def progress(step: str) -> None:
-    print(f"{step}...", file=sys.stderr, flush=True)
-
-
 def positive(text: str) -> int:
     if (number := int(text)) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
@@ -133,7 +128,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchmarkError as error:
-        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+    run_or_explain(main)
