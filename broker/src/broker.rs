@@ -100,7 +100,12 @@ impl Broker {
 
     /// Whether the node is a caught-up voter in all its partitions, which is what `/readyz` says.
     pub fn is_ready(&self) -> bool {
-        self.node.get().and_then(Weak::upgrade).is_some_and(|node| node.unready().is_empty())
+        self.unready().is_empty()
+    }
+
+    pub(crate) fn unready(&self) -> Vec<String> {
+        let node = self.node.get().and_then(Weak::upgrade);
+        node.map_or_else(|| vec!["it is not running".to_owned()], |node| node.unready())
     }
 
     /// Waits until the node finds that it cannot go on, as when it was removed from its cluster. Then shut it down.
@@ -114,6 +119,11 @@ impl Broker {
     /// Prometheus text, without the closing `# EOF`.
     pub fn metrics_text(&self) -> String {
         self.metrics.text()
+    }
+
+    #[cfg(all(test, target_os = "linux"))]
+    pub(crate) fn metrics(&self) -> &Arc<Metrics> {
+        &self.metrics
     }
 
     /// Hands leadership over, closes all connections, finishes the writes under way, and frees the ports and the data

@@ -23,6 +23,8 @@ mod partition;
 mod peers;
 mod raft;
 mod replicas;
+#[cfg(all(test, target_os = "linux"))]
+mod simulation;
 mod stored;
 mod topics;
 mod transactions;

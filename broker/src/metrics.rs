@@ -17,6 +17,9 @@ pub(crate) struct Metrics {
     pub(crate) fetched_bytes: Counter,
     pub(crate) log_syncs: Counter,
     pub(crate) elections: Counter,
+    pub(crate) handovers: Counter,
+    pub(crate) member_changes: Counter,
+    pub(crate) transfers: Counter,
     pub(crate) transferred_bytes: Counter,
     pub(crate) rebuilt_replicas: Counter,
 }
@@ -38,6 +41,9 @@ impl Metrics {
         registry.register("fetched_bytes", "Bytes of batches sent to consumers", self.fetched_bytes.clone());
         registry.register("log_syncs", "Syncs of appended entries", self.log_syncs.clone());
         registry.register("elections", "Elections that this node has called", self.elections.clone());
+        registry.register("handovers", "Leaderships given to another node", self.handovers.clone());
+        registry.register("member_changes", "Changes of members made as leader", self.member_changes.clone());
+        registry.register("transfers", "Finished transfers of segments to replicas", self.transfers.clone());
         registry.register("transferred_bytes", "Bytes of segments sent to replicas", self.transferred_bytes.clone());
         registry.register("rebuilt_replicas", "Damaged replicas fetched anew", self.rebuilt_replicas.clone());
         let mut text = String::new();

@@ -100,6 +100,7 @@ impl Partition {
                 .await
                 .ok()
                 .filter(|stands| *stands)?;
+            self.host.metrics.handovers.inc();
             // Its election ends this term, and this task with it.
             std::future::pending::<Option<()>>().await
         };

@@ -141,6 +141,7 @@ impl Route {
                 ),
             };
         }
+        host.metrics.transfers.inc();
         answer.ok_or_else(|| unreachable("the transfer has no outcome"))
     }
 }

@@ -83,6 +83,7 @@ impl<R: Replica> Group<R> {
             Change::Finish => (ChangeMembers::AddVoterIds(BTreeSet::new()), true),
         };
         let Ok(changed) = self.raft.change_membership(change, retain).await else { return false };
+        self.host.metrics.member_changes.inc();
         self.until_server(|now| *now.committed_membership_config.log_id() >= Some(changed.log_id)).await
     }
 

@@ -1,0 +1,214 @@
+//! What goes wrong, and when. Any number of faults may overlap, except those that destroy data: the cluster promises
+//! to survive those on one node at a time.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{random, random_range, random_ratio, rng};
+use tracing::info;
+
+use super::clock::now_ms;
+use super::machine::{Crash, Machine};
+use super::network::Host;
+use super::workload::Workload;
+use super::world::{World, raft_address};
+
+/// A file's magic and version. A flip there can read as a newer format, which is rightly refused and not repaired.
+const FILE_HEADER_BYTES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Crash,
+    CrashAll,
+    Restart,
+    Pause,
+    Isolate,
+    Split,
+    CutLink,
+    Lag,
+    ResetConnections,
+    SilenceConnections,
+    SlowDisk,
+    FullDisk,
+    FailedSync,
+    FlippedBit,
+    Wipe,
+    Resize,
+}
+
+const ALL: [Fault; 16] = {
+    use Fault::*;
+    [
+        Crash,
+        CrashAll,
+        Restart,
+        Pause,
+        Isolate,
+        Split,
+        CutLink,
+        Lag,
+        ResetConnections,
+        SilenceConnections,
+        SlowDisk,
+        FullDisk,
+        FailedSync,
+        FlippedBit,
+        Wipe,
+        Resize,
+    ]
+};
+
+pub(super) struct Faults {
+    /// A seed leaves out about half, so that the rest strike often enough to meet each other.
+    kinds: Vec<Fault>,
+    max_gap_ms: u64,
+    founders: usize,
+    next_node: Host,
+}
+
+/// Both shorter and longer than it takes to miss a node.
+fn duration_ms() -> u64 {
+    if random() { random_range(0..600) } else { random_range(600..4000) }
+}
+
+fn any_crash() -> Crash {
+    if random() { Crash::Kill } else { Crash::PowerLoss }
+}
+
+fn crash(machine: &mut Machine, crash: Crash) {
+    machine.downtime_ms = duration_ms();
+    if random() { machine.crash(crash) } else { machine.crash_after(random_range(1..30), crash) }
+}
+
+impl Faults {
+    pub(super) fn new(founders: Host) -> Self {
+        let mut kinds: Vec<_> = ALL.into_iter().filter(|_| random()).collect();
+        kinds.push(Fault::Crash);
+        let max_gap_ms = [600, 1500, 3000][random_range(0..3)];
+        info!("== {founders} founders, and up to {max_gap_ms} ms between faults of {kinds:?}");
+        Self { kinds, max_gap_ms, founders: founders as usize, next_node: founders + 1 }
+    }
+
+    pub(super) fn run(&mut self, world: &mut World, workload: &mut Workload, duration_ms: u64) {
+        let end_ms = now_ms() + duration_ms;
+        while now_ms() < end_ms {
+            world.run_for(random_range(0..self.max_gap_ms));
+            workload.retire_removed_node(world);
+            let fault = *self.kinds.choose(&mut rng()).expect("crashes are always in");
+            self.strike(fault, world, workload);
+        }
+        world.run_for(random_range(0..self.max_gap_ms));
+    }
+
+    fn strike(&mut self, fault: Fault, world: &mut World, workload: &mut Workload) {
+        let victim = random_range(0..world.machines.len());
+        let may_lose_data = self.may_lose_data(world, workload, victim);
+        let stays = |machine: &&Machine| !machine.is_leaving && machine.id() != world.machines[victim].id();
+        let contact = world.machines.iter().filter(stays).choose(&mut rng()).map(|machine| raft_address(machine.id()));
+        let nodes: Vec<_> = world.machines.iter().map(Machine::id).collect();
+        let (machine, wires) = (&mut world.machines[victim], &world.wires);
+        let (node, until_ms) = (machine.id(), now_ms() + duration_ms());
+        info!("== {fault:?}, with node {node} and until {until_ms} ms where that applies");
+        match fault {
+            Fault::Crash => crash(machine, any_crash()),
+            Fault::CrashAll => {
+                let kind = any_crash();
+                world.machines.iter_mut().for_each(|machine| crash(machine, kind));
+            }
+            Fault::Restart => {
+                machine.downtime_ms = duration_ms();
+                machine.stop();
+            }
+            Fault::Pause => machine.paused_until_ms = until_ms,
+            // Clients still reach it, so a deposed leader has someone to mislead.
+            Fault::Isolate => cut(world, &[node], &nodes, until_ms),
+            Fault::Split => {
+                let (left, right): (Vec<_>, Vec<_>) = nodes.into_iter().chain(workload.hosts()).partition(|_| random());
+                cut(world, &left, &right, until_ms);
+            }
+            Fault::CutLink => cut(world, &[node], &[nodes[random_range(0..nodes.len())]], until_ms),
+            Fault::Lag => wires.lag(node, until_ms, random_range(20..800)),
+            Fault::ResetConnections | Fault::SilenceConnections => {
+                let silently = fault == Fault::SilenceConnections;
+                let broken: Vec<_> = (0..random_range(1..8)).filter_map(|_| wires.break_connection(silently)).collect();
+                info!("== between {broken:?}");
+            }
+            Fault::SlowDisk => {
+                machine.disk.set_max_delay_ms(random_range(20..1500));
+                machine.disk_mends_at_ms = Some(until_ms);
+            }
+            Fault::FullDisk => {
+                // Either within the broker's reserve, or with no room even for its own writes.
+                machine.disk.set_free_bytes(if random() { 8 << 20 } else { random_range(0..4096) });
+                machine.disk_mends_at_ms = Some(until_ms);
+            }
+            Fault::FailedSync => machine.disk.fail_sync_after(Some(random_range(0..10))),
+            Fault::FlippedBit if may_lose_data => {
+                flip_bit(machine);
+                // Start-up reads what a running node has no reason to.
+                if random() {
+                    crash(machine, any_crash());
+                }
+            }
+            // One that has just been removed would join as a new node.
+            Fault::Wipe if may_lose_data && !machine.is_leaving => {
+                // The nodes that it was first told of may have left since.
+                if self.next_node > self.founders as Host + 1 {
+                    (machine.settings.peers, machine.settings.join) = (BTreeMap::new(), contact);
+                }
+                machine.downtime_ms = duration_ms();
+                machine.wipe(any_crash());
+            }
+            Fault::Resize if self.founders > 1 && nodes.len() == self.founders && !workload.is_removing() => {
+                let mut settings = world.settings(self.next_node);
+                settings.join = Some(raft_address(node));
+                info!("== node {} joins", self.next_node);
+                self.next_node += 1;
+                world.machines.push(Machine::new(settings, world.wires.clone()));
+            }
+            Fault::Resize if may_lose_data && !workload.is_removing() => {
+                let is_dead = random_ratio(1, 3);
+                workload.remove_node(world, node, is_dead);
+            }
+            Fault::FlippedBit | Fault::Wipe | Fault::Resize => info!("== which must wait"),
+        }
+    }
+
+    /// A flipped bit counts until it is repaired, as its node is ready only for not having noticed.
+    fn may_lose_data(&self, world: &World, workload: &Workload, victim: usize) -> bool {
+        let lacks_dead_node = workload.is_removing() && !world.machines.iter().any(|machine| machine.is_leaving);
+        let mut others = world.machines.iter().enumerate().filter(|(index, _)| *index != victim);
+        self.founders > 1
+            && !lacks_dead_node
+            && world.unready().is_empty()
+            && others.all(|(_, other)| !other.disk.has_flipped_bit())
+    }
+}
+
+/// Cuts the links between two sets of hosts, in one direction or in both.
+fn cut(world: &World, left: &[Host], right: &[Host], until_ms: u64) {
+    let (outward, inward) = [(true, true), (true, true), (true, false), (false, true)][random_range(0..4)];
+    info!("== between {left:?} and {right:?}, outward {outward}, inward {inward}");
+    for (near, far) in left.iter().flat_map(|near| right.iter().map(move |far| (*near, *far))) {
+        if outward && near != far {
+            world.wires.cut(near, far, until_ms);
+        }
+        if inward && near != far {
+            world.wires.cut(far, near, until_ms);
+        }
+    }
+}
+
+/// Spares a log's last write, where damage cannot be told from a torn tail.
+fn flip_bit(machine: &Machine) {
+    let paths = machine.disk.paths();
+    let is_segment = |path: &Path| path.extension().is_some_and(|extension| extension == "log");
+    let in_partitions = paths.iter().filter(|path| path.starts_with(machine.settings.data_dir.join("partitions")));
+    for path in in_partitions.sample(&mut rng(), 3) {
+        let is_sealed = paths.iter().any(|other| is_segment(other) && other.parent() == path.parent() && other > path);
+        if let Some(byte) = machine.disk.flip_bit(path, FILE_HEADER_BYTES, is_segment(path) && !is_sealed) {
+            info!("== in byte {byte} of {}", path.display());
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A whole cluster of real brokers, with clients and faults, in simulated time. `docs/simulation.md` explains it.
+//!
+//! Each seed runs in a process of its own, which is this test binary again. Tokio draws on a counter that all threads
+//! share, so a seed would not replay beside other tests.
+
+mod client;
+mod clock;
+mod coverage;
+mod entropy;
+mod faults;
+mod history;
+mod logging;
+mod machine;
+mod network;
+mod scenario;
+mod workload;
+mod world;
+
+use std::process::{Command, exit};
+use std::time::Duration;
+use std::{env, panic, thread};
+
+const SEED: &str = "TRIFT_SIM_SEED";
+const SKIP_FSYNC: &str = "TRIFT_SIM_SKIP_FSYNC";
+const QUICK_SEEDS: u64 = 8;
+
+/// In real time. A task that spins or blocks keeps simulated time from moving, so no deadline there can catch it.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Runs one seed in this process, and ends the process at the first panic, whichever task it is in.
+fn run_here(seed: u64) {
+    panic::set_hook(Box::new(move |panic| {
+        let (message, place) = (panic.payload_as_str().unwrap_or("a panic"), panic.location().expect("it has one"));
+        println!("seed {seed} failed: {} {message} ({place})", logging::stamp());
+        exit(1);
+    }));
+    thread::spawn(move || {
+        thread::sleep(PATIENCE);
+        println!("seed {seed} failed: a task spins or blocks");
+        exit(1);
+    });
+    // A new thread has drawn no randomness yet.
+    let simulation = thread::Builder::new().stack_size(64 << 20).spawn(move || {
+        entropy::seed_this_thread(seed);
+        logging::install();
+        println!("seed {seed} passed: {}", scenario::run(seed, env::var_os(SKIP_FSYNC).is_some()));
+    });
+    simulation.unwrap().join().unwrap();
+}
+
+/// Runs one seed in a new process, and returns its verdict.
+fn run(seed: u64, switches: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", "simulation::seeds_pass", "--nocapture"]).env(SEED, seed.to_string());
+    let output = command.envs(switches.iter().map(|name| (name, "1"))).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    match text.find(&format!("seed {seed} passed")) {
+        Some(start) if output.status.success() => Ok(text[start..].lines().next().unwrap().to_owned()),
+        _ => Err(text),
+    }
+}
+
+#[test]
+fn seeds_pass() {
+    if let Ok(seed) = env::var(SEED) {
+        return run_here(seed.parse().expect("a seed is a number"));
+    }
+    for seed in 0..QUICK_SEEDS {
+        if let Err(output) = run(seed, &[]) {
+            panic!("{output}\nreplay it with: LOG=info broker/simulate 1 {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed| run(seed, &[]).unwrap().split_once("trace ").unwrap().1.to_owned();
+    let first = trace(QUICK_SEEDS);
+    assert_eq!(first, trace(QUICK_SEEDS));
+    assert_ne!(first, trace(QUICK_SEEDS + 1));
+}
+
+#[test]
+fn a_skipped_fsync_is_caught() {
+    let is_caught =
+        |seed| run(seed, &[SKIP_FSYNC]).is_err_and(|output| output.contains(&format!("seed {seed} failed")));
+    assert!((0..QUICK_SEEDS).any(is_caught));
+}
