@@ -47,6 +47,8 @@ async fn trim(node: &Node, topic: &str, target: &PartitionTarget) -> Result<Offs
     }
     let offset = if target.offset == HIGH_WATERMARK { bounds.committed } else { target.offset };
     if !(Offset(0)..=bounds.committed).contains(&offset) {
+        // A deposed leader would say it of its successor's offsets.
+        partition.confirm_lead().await?;
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
     if offset > bounds.start {
