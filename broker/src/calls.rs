@@ -10,7 +10,7 @@ use crate::cluster::{
     Administer, AskReadiness, CatalogEnd, ClusterStatus, CreateTopic, Created, DeleteTopic, ReserveProducerIds,
 };
 use crate::node::Node;
-use crate::partition::{Canvass, CheckIn, Opinion, Release, TakeOver};
+use crate::partition::{Canvass, CheckIn, ConfirmLead, Opinion, Release, TakeOver};
 use crate::peers::{Call, Unsent};
 use crate::raft::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
 use crate::topics::Observe;
@@ -49,6 +49,7 @@ calls! {
     5: To<TakeOver> => bool = node.replicas.addressee(&call)?.on_take_over(call.message).await;
     6: CheckIn => LogIndex = node.replicas.get(call.partition)?.on_check_in(call).await?;
     7: Release => bool = node.replicas.get(call.partition)?.on_release(call).await?;
+    8: ConfirmLead => () = node.replicas.get(call.0)?.confirm_lead().await?;
 
     20: CreateTopic => Created = node.controller.on_create(call).await?;
     21: DeleteTopic => () = node.controller.on_delete(call).await?;

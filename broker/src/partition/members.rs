@@ -34,6 +34,10 @@ pub(crate) struct Release {
     pub(super) is_damaged: bool,
 }
 
+/// A replica that cannot run asks whether a majority answers the leader all the same.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ConfirmLead(pub(crate) PartitionId);
+
 /// What a leader knows of its members.
 #[derive(Default)]
 pub(super) struct Roll {

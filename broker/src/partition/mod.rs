@@ -28,7 +28,7 @@ pub(crate) use following::{Canvass, Opinion, TakeOver};
 use gates::Gates;
 pub(crate) use gates::Opened;
 use members::Roll;
-pub(crate) use members::{CheckIn, Release};
+pub(crate) use members::{CheckIn, ConfirmLead, Release};
 use sequencer::Sequencer;
 use state::PartitionState;
 pub(crate) use state::{Aborted, Bounds};

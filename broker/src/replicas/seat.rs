@@ -1,7 +1,7 @@
 //! The life of this node's replica of one partition: opening, failing, being rebuilt, and leaving.
 //!
 //! Files are removed only on proof: the topic is deleted, the group has let the replica go, or the replica cannot run
-//! and another node leads without it. A replica that follows removed files has a new incarnation.
+//! and a majority works without it. A replica that follows removed files has a new incarnation.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Replicas;
-use crate::partition::{Duty, Ending, Partition};
+use crate::partition::{ConfirmLead, Duty, Ending, Partition};
 use crate::raft::{self, Blueprint, Host};
 use crate::stored;
 use crate::types::{PartitionId, ReplicaId};
@@ -110,8 +110,8 @@ impl Seat {
             let mut next = self.occupy(&replicas, plan).await;
             if let Next::Rebuild(error) = next {
                 self.report(&replicas, error);
-                let another_leads = host.peers.liveness.until(|| host.peers.liveness.leader(self.id).map(drop));
-                next = self.unless_over(&replicas, another_leads).await.map_or(Next::Review, |()| Next::Retire);
+                next =
+                    self.unless_over(&replicas, self.until_spared(host)).await.map_or(Next::Review, |()| Next::Retire);
                 self.damage.lock().get_or_insert_default();
             }
             if let Next::Retire = next {
@@ -127,6 +127,14 @@ impl Seat {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Waits until the group proves to have a majority without this replica. A leader's claim is no proof: it counts
+    /// live nodes, whose replicas may have failed too.
+    async fn until_spared(&self, host: &Host) {
+        while host.peers.call_leader(self.id, &ConfirmLead(self.id), RETRY_PAUSES.1).await.is_err() {
+            sleep(RETRY_PAUSES.0).await;
         }
     }
 
