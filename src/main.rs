@@ -2,6 +2,7 @@
 
 mod cli;
 mod cluster;
+mod huge_pages;
 mod logging;
 mod open_files;
 mod run;
@@ -22,6 +23,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const USAGE_FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
+    // Parsing alone would touch several.
+    huge_pages::allow(false);
     let cli: Cli = match layers::parse(std::env::args_os().collect(), std::env::vars_os()) {
         Ok(cli) => cli,
         Err(SettingsError::Flags(error)) => error.exit(),
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
             return ExitCode::from(USAGE_FAILURE);
         }
     };
+    huge_pages::allow(!matches!(cli.command, Command::Broker(_)));
     logging::start(cli.log_level);
     let outcome = match cli.command {
         Command::Demo(args) => serve::demo(args),
