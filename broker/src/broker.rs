@@ -188,6 +188,10 @@ impl Running {
             peers: Peers::new(&env, me, settings.catch_up_mib_per_second),
             folder: partitions,
         };
+        // It must be known before the Raft port answers, or the node would pass for an empty one.
+        if let Some(stored) = &affiliation {
+            host.peers.charter.get_or_init(|| stored.charter.clone());
+        }
         Ok(Self { node: Node::new(settings, env, Arc::new(host), partition_names), affiliation, _lock: lock })
     }
 

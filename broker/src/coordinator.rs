@@ -158,7 +158,7 @@ impl<M: Machine> Coordinator<M> {
     }
 
     pub(crate) fn is_committed(&self, offset: Offset) -> bool {
-        offset < self.partition.bounds().committed
+        self.partition.is_committed(self.reign, offset)
     }
 
     pub(crate) fn term(&self) -> Term {

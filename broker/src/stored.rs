@@ -31,6 +31,10 @@ pub(crate) fn is_damage(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::InvalidData
 }
 
+pub(crate) fn is_newer(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<NewerFormat>())
+}
+
 pub(crate) fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }

@@ -41,14 +41,14 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
 /// Returns the partition's first offset.
 async fn trim(node: &Node, topic: &str, target: &PartitionTarget) -> Result<Offset, ErrorCode> {
     let partition = node.topics.partition(topic, target.index)?;
+    // A deposed leader does not know its successor's offsets.
+    partition.confirm_lead().await?;
     let bounds = partition.bounds_as_leader(-1)?;
     if !node.topics.named(topic)?.config.is_trimmed() {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
     let offset = if target.offset == HIGH_WATERMARK { bounds.committed } else { target.offset };
     if !(Offset(0)..=bounds.committed).contains(&offset) {
-        // A deposed leader would say it of its successor's offsets.
-        partition.confirm_lead().await?;
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
     if offset > bounds.start {

@@ -1,6 +1,9 @@
 //! OffsetForLeaderEpoch: lets a consumer check its position after a change of leader (KIP-320).
 
+use futures::future::join_all;
+
 use super::{Api, Call};
+use crate::node::Node;
 use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
 
@@ -17,17 +20,23 @@ message! {
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let look_up = |topic: &str, query: &PartitionQuery| {
-        let found = call.node.topics.partition(topic, query.index).and_then(|partition| {
-            partition.bounds_as_leader(query.current_leader_epoch)?;
-            Ok(partition.end_of_epoch(query.leader_epoch))
-        });
-        let (leader_epoch, end_offset) = found.ok().flatten().unwrap_or((-1, Offset::ABSENT));
-        PartitionResult { error: ErrorCode::of(&found), index: query.index, leader_epoch, end_offset }
+    let mut response = Response::default();
+    for TopicQuery { name, partitions } in request.topics {
+        let partitions = join_all(partitions.iter().map(|query| look_up(call.node, &name, query))).await;
+        response.topics.push(TopicResult { name, partitions });
+    }
+    response
+}
+
+async fn look_up(node: &Node, topic: &str, query: &PartitionQuery) -> PartitionResult {
+    let found = async {
+        let partition = node.topics.partition(topic, query.index)?;
+        // A deposed leader's end would look like a truncation.
+        partition.confirm_lead().await?;
+        partition.bounds_as_leader(query.current_leader_epoch)?;
+        Ok(partition.end_of_epoch(query.leader_epoch))
     };
-    let topics = request.topics.into_iter().map(|TopicQuery { name, partitions }| TopicResult {
-        partitions: partitions.iter().map(|query| look_up(&name, query)).collect(),
-        name,
-    });
-    Response { throttle_ms: 0, topics: topics.collect() }
+    let found = found.await;
+    let (leader_epoch, end_offset) = found.ok().flatten().unwrap_or((-1, Offset::ABSENT));
+    PartitionResult { error: ErrorCode::of(&found), index: query.index, leader_epoch, end_offset }
 }

@@ -77,6 +77,7 @@ pub(crate) async fn run(env: Env, partitions: impl Fn() -> Vec<(Arc<Partition>, 
 /// How much of what is `due` may be purged. A follower that is passed over has to be sent the whole log.
 fn allowed_purge(due: LogIndex, partition: &Partition, hold: &mut Option<Hold>) -> LogIndex {
     let unpurged = partition.log().first_unpurged();
+    let due = partition.group().needed_after_transfers().map_or(due, |needed| needed.min(due));
     let needed = (due > unpurged).then(|| partition.needed_by_followers()).flatten();
     let Some(needed) = needed.filter(|needed| *needed < due) else {
         *hold = None;

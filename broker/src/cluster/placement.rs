@@ -113,11 +113,14 @@ pub(super) fn place(
     (0..partitions).map(place_one).collect()
 }
 
+/// Changes a partition's replicas, given its topic's id and whether that is pinned.
+type Step = fn(&Scales<'_>, (Uuid, bool), &mut Vec<i32>);
+
 /// Takes the replicas off all nodes but those in `racks`, and evens out the rest. Only what helps is moved.
 pub(super) fn rebalance(topics: &mut [TopicRecord], racks: &Racks) {
     let mut total = Load::of(&*topics);
     // Each change lowers the unevenness, so the passes come to an end.
-    let mut until_stable = |step: &dyn Fn(&Scales<'_>, (Uuid, bool), &mut Vec<i32>)| loop {
+    let mut until_stable = |step: Step| loop {
         let mut has_changed = false;
         for topic in &mut *topics {
             let mut scales = Scales { racks, topic: Load::of([&*topic]), total: &mut total };
@@ -133,20 +136,20 @@ pub(super) fn rebalance(topics: &mut [TopicRecord], racks: &Racks) {
             break;
         }
     };
-    until_stable(&|scales, (topic, _), replicas| {
-        let copies = if topic.is_internal() { internal_copies(topic, racks.len()) } else { replicas.len() };
-        replicas.retain(|node| racks.contains_key(node));
+    until_stable(|scales, (topic, _), replicas| {
+        let copies = if topic.is_internal() { internal_copies(topic, scales.racks.len()) } else { replicas.len() };
+        replicas.retain(|node| scales.racks.contains_key(node));
         replicas.truncate(copies);
         while let Some(next) = scales.best_addition(replicas, |_| false).filter(|_| replicas.len() < copies) {
             replicas.push(next);
         }
     });
-    until_stable(&|scales, (_, is_pinned), replicas| {
+    until_stable(|scales, (_, is_pinned), replicas| {
         if !is_pinned {
             scales.improve_replicas(replicas);
         }
     });
-    until_stable(&|scales, (_, is_pinned), replicas| {
+    until_stable(|scales, (_, is_pinned), replicas| {
         if !is_pinned {
             scales.choose_leader(replicas);
         }

@@ -88,7 +88,9 @@ impl Log {
     /// `checkpoint` is the state after the entry `last`, which is committed and synced.
     pub(crate) fn outgoing(self: &Arc<Self>, last: (Term, LogIndex), checkpoint: Bytes) -> Outgoing {
         let manifest = self.files.manifest.read();
-        let segments = manifest.segments.iter().filter(|it| it.extent().start.index <= last.1).cloned().collect();
+        // If all was deleted, the first segment starts after `last`. It goes empty, and says where the log stands.
+        let count = manifest.segments.partition_point(|it| it.extent().start.index <= last.1).max(1);
+        let segments = manifest.segments.iter().take(count).cloned().collect();
         let ending = Some(Ending { last, clean_end: manifest.clean_end, checkpoint_checksum: checksum(&checkpoint) });
         let log = Arc::clone(self);
         Outgoing { log, segments, read: None, unsent: Bytes::new(), checkpoint, ending, next_number: 0 }

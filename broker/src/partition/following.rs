@@ -2,12 +2,11 @@
 //!
 //! The pre-vote is ours and not openraft's, as that one rests on timers and leases, and ours on which nodes are alive.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{CheckIn, Partition, QUORUM_PATIENCE, Release};
 use crate::peers::{Claim, Lane};
@@ -17,12 +16,14 @@ use crate::types::{LogIndex, PartitionId, ReplicaId, Term};
 /// Voters stand one after another, so that votes seldom split.
 const TURN: Duration = Duration::from_millis(150);
 /// A new partition's replicas open at different times, and its preferred leader is worth waiting for.
-const FIRST_TURN: Duration = Duration::from_secs(1);
+const FIRST_TURN: Duration = Duration::from_secs(3);
 const CANVASS_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a winner may take to make its claim.
 const ELECTION_WAIT: Duration = Duration::from_millis(600);
-/// How long a replica that may have lost its last write waits for all other voters, before it trusts its own log.
-const DOUBT: Duration = Duration::from_secs(3);
+/// A replica with damage stands only if no other has won in this time.
+const DAMAGED_TURN: Duration = Duration::from_secs(3);
+/// How long a replica that may have lost its last write counts only if all voters agree.
+const DOUBT: Duration = Duration::from_secs(10);
 /// In this many rounds a candidate gives way to a voter with a longer log.
 const COURTEOUS_ROUNDS: u32 = 8;
 
@@ -33,6 +34,9 @@ pub(crate) struct Canvass(Option<(Term, LogIndex)>);
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Opinion {
     Yes,
+    YesInDoubt,
+    /// It would, but it is waiting for its own turn to stand.
+    YesButStands,
     HasLeader,
     HasLongerLog,
 }
@@ -57,13 +61,12 @@ enum Errand {
 impl Partition {
     /// Returns once the group has let this replica go.
     pub(super) async fn follow(&self) {
-        let since = Instant::now();
         loop {
             let errand = self.until(|| self.errand()).await;
             tokio::select! {
                 biased;
                 () = self.until(|| (self.errand() != Some(errand)).then_some(())) => {}
-                () = self.pursue(errand, since) => return,
+                () = self.pursue(errand) => return,
             }
         }
     }
@@ -75,23 +78,30 @@ impl Partition {
 
     fn errand(&self) -> Option<Errand> {
         let me = self.group.id();
+        let (claimed, duty) = (self.liveness().claimant(self.id), self.duty.lock().clone());
+        // Its own term may be ahead of the leader's. If it is no member, only its asking lets the leader know.
+        if let Some((leader, Claim { term, is_serving: true, voters, .. })) = &claimed {
+            let (leader, term, is_ahead) = (*leader, *term, *term < self.group.term());
+            if (!duty.includes(me.node) || self.damage().is_some()) && !(is_ahead && voters.contains(&me.node)) {
+                return Some(Errand::AskRelease { leader, term });
+            }
+            if is_ahead && !voters.contains(&me.node) {
+                return Some(Errand::CheckIn { leader, term, is_serving: true });
+            }
+        }
+        let roster = self.group.roster();
         let Some((leader, Claim { term, is_serving, in_sync, .. })) = self.claimant() else {
-            let roster = self.group.roster();
             let may_win = roster.is_voter(me) && roster.is_quorum(|id| self.liveness().is_live(id.node));
             let is_stopping = self.liveness().presence(me.node).is_some_and(|own| own.mood.is_stopping);
             return (may_win && !is_stopping).then_some(Errand::Stand);
         };
-        let duty = self.duty.lock().clone();
-        let lacks_vote = duty.voters.contains(&me.node) && !self.group.roster().is_voter(me);
-        if is_serving && (!duty.includes(me.node) || self.damage().is_some()) {
-            return Some(Errand::AskRelease { leader, term });
-        }
+        let lacks_vote = duty.voters.contains(&me.node) && !roster.is_voter(me);
         let is_settled = self.has_caught_up() && in_sync.contains(&me) && !lacks_vote;
         (!is_settled).then_some(Errand::CheckIn { leader, term, is_serving })
     }
 
     /// Tries again and again. Returns only for a release that was granted.
-    async fn pursue(&self, errand: Errand, following_since: Instant) {
+    async fn pursue(&self, errand: Errand) {
         let (partition, replica, peers) = (self.id, self.group.id(), self.peers());
         let mut elections = 0;
         if errand == Errand::Stand {
@@ -100,12 +110,12 @@ impl Partition {
         for round in 0.. {
             let mut pause = Duration::from_millis(20 << round.min(5));
             match errand {
-                Errand::Stand if self.canvass(round, following_since).await => {
-                    self.group.elect().await;
-                    elections += 1;
-                    pause = ELECTION_WAIT * elections.min(8);
+                Errand::Stand => {
+                    if self.stand(round, ELECTION_WAIT * (elections + 1).min(8)).await {
+                        elections += 1;
+                        pause = ELECTION_WAIT * elections.min(8);
+                    }
                 }
-                Errand::Stand => {}
                 Errand::CheckIn { leader, .. } => {
                     let call = CheckIn { partition, replica };
                     if let Ok(end) = peers.call(leader, Lane::Control, &call, QUORUM_PATIENCE).await
@@ -127,39 +137,72 @@ impl Partition {
         }
     }
 
-    fn wait_for_turn(&self) -> Duration {
-        let (me, wanted) = (self.group.id(), self.duty.lock().voters.clone());
-        let place = |id: ReplicaId| (wanted.iter().position(|node| *node == id.node).unwrap_or(usize::MAX), id);
-        let is_eager = |id: &ReplicaId| self.liveness().presence(id.node).is_some_and(|it| !it.mood.is_stopping);
-        let rivals = self.group.roster().voters().into_iter().filter(|id| *id != me && is_eager(id));
-        match self.damage() {
-            Some(_) => DOUBT * rivals.count() as u32,
-            None if self.group.term() == Term(0) => {
-                FIRST_TURN * rivals.filter(|id| place(*id) < place(me)).count() as u32
+    /// Says whether it has called an election, which may take `patience`.
+    async fn stand(&self, round: u32, patience: Duration) -> bool {
+        let turn = {
+            let _standing = self.standing.lock().await;
+            let turn = self.peers().election_turn().await;
+            if !self.canvass(round).await {
+                return false;
             }
-            None => TURN * rivals.filter(|id| place(*id) < place(me)).count() as u32,
+            turn
+        };
+        self.peers().hold_turn(turn, self.id, self.group.term(), patience);
+        self.group.elect().await;
+        true
+    }
+
+    /// Whether a voter has a better claim to lead than this replica.
+    fn goes_first(&self, other: ReplicaId) -> bool {
+        let duty = self.duty.lock();
+        let place = |id: ReplicaId| (duty.voters.iter().position(|node| *node == id.node).unwrap_or(usize::MAX), id);
+        let is_eager = self.liveness().presence(other.node).is_some_and(|it| !it.mood.is_stopping);
+        is_eager && place(other) < place(self.group.id())
+    }
+
+    fn wait_for_turn(&self) -> Duration {
+        let voters = self.group.roster().voters();
+        match self.damage() {
+            Some(_) => DAMAGED_TURN * (voters.len() as u32).saturating_sub(1),
+            None => TURN * voters.into_iter().filter(|id| self.goes_first(*id)).count() as u32,
         }
     }
 
     /// Says whether an election now would be won, and would disturb no leader.
-    async fn canvass(&self, round: u32, following_since: Instant) -> bool {
-        let (me, roster, last_entry) = (self.group.id(), self.group.roster(), self.group.last_entry());
+    async fn canvass(&self, round: u32) -> bool {
         if self.group.since_vote() < ELECTION_WAIT {
             return false;
         }
-        let opinions = join_all(roster.voters().into_iter().filter(|id| *id != me).map(async |replica| {
-            let call = To { partition: self.id, replica, message: Canvass(last_entry) };
-            (replica, self.peers().call(replica.node, Lane::Control, &call, CANVASS_PATIENCE).await.ok())
+        let roster = self.group.roster();
+        let opinions = join_all(roster.voters().into_iter().map(|id| async move {
+            (id, if id == self.group.id() { Some(self.assent()) } else { self.ask_opinion(id).await })
         }));
         let opinions = opinions.await;
-        let in_favour: BTreeSet<_> = opinions.iter().filter(|it| it.1 == Some(Opinion::Yes)).map(|it| it.0).collect();
-        // A flipped bit in the last write looks like a torn one. What was cut may be committed, and another has it.
-        let is_in_doubt = self.log().cut_torn_tail() && !self.has_caught_up() && following_since.elapsed() < DOUBT;
-        let gives_way = round < COURTEOUS_ROUNDS && opinions.iter().any(|it| it.1 == Some(Opinion::HasLongerLog));
-        match is_in_doubt {
-            true => in_favour.len() == opinions.len(),
-            false => !gives_way && roster.is_quorum(|id| id == me || in_favour.contains(&id)),
-        }
+        let is_new = self.group.term() == Term(0) && self.health.lock().opened_at.elapsed() < FIRST_TURN;
+        let gives_way = |(id, opinion): &(_, _)| match opinion {
+            Some(Opinion::HasLongerLog) => round < COURTEOUS_ROUNDS,
+            Some(Opinion::YesButStands) => self.goes_first(*id),
+            None => is_new && self.goes_first(*id),
+            Some(_) => false,
+        };
+        let is_sure =
+            |id| opinions.contains(&(id, Some(Opinion::Yes))) || opinions.contains(&(id, Some(Opinion::YesButStands)));
+        let is_unanimous = opinions.iter().all(|(id, it)| is_sure(*id) || *it == Some(Opinion::YesInDoubt));
+        !opinions.iter().any(gives_way) && (is_unanimous || roster.is_quorum(is_sure))
+    }
+
+    /// `None` if that very replica does not answer.
+    pub(super) async fn ask_opinion(&self, replica: ReplicaId) -> Option<Opinion> {
+        let call = To { partition: self.id, replica, message: Canvass(self.group.last_entry()) };
+        self.peers().call(replica.node, Lane::Control, &call, CANVASS_PATIENCE).await.ok()
+    }
+
+    /// A flipped bit in the last write looks like a torn one. What was cut may be committed, and only one other voter
+    /// may have it.
+    fn assent(&self) -> Opinion {
+        let health = self.health.lock();
+        let is_in_doubt = self.log().cut_torn_tail() && !health.has_caught_up && health.opened_at.elapsed() < DOUBT;
+        if is_in_doubt { Opinion::YesInDoubt } else { Opinion::Yes }
     }
 
     pub(crate) async fn on_canvass(&self, Canvass(last_entry): Canvass) -> Opinion {
@@ -172,7 +215,12 @@ impl Partition {
         } else if last_entry < self.group.last_entry() {
             Opinion::HasLongerLog
         } else {
-            Opinion::Yes
+            match self.assent() {
+                Opinion::Yes if last_entry == self.group.last_entry() && self.standing.try_lock().is_err() => {
+                    Opinion::YesButStands
+                }
+                assent => assent,
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Gates, Leader, Partition, Reign, Sequencer, TakeOver};
@@ -14,7 +14,7 @@ use crate::types::{ReplicaId, Term};
 /// How long a node must have been back before it is given its leaderships, so that one that flaps gets none.
 const PROBATION: Duration = Duration::from_secs(2);
 /// How long writes may be held up for one attempt to hand over.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_HANDOVER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,10 +82,11 @@ impl Partition {
                 && self.group.propose(term, command).await
             {}
         });
-        let heir = tokio::select! {
-            () = &mut feed => return,
-            heir = self.ready_heir(*not_before) => heir,
+        let (heir, turn) = tokio::select! {
+                   () = &mut feed => return,
+                   found = self.ready_heir(*not_before) => found,
         };
+        self.peers().hold_turn(turn, self.id, term, HANDOVER_PATIENCE);
         // What was accepted is still committed, and its writers hear so.
         *self.leader.lock() = None;
         self.publish_claim(term);
@@ -135,7 +136,7 @@ impl Partition {
     }
 
     /// Waits until another replica should lead, and is so close behind that writes will hardly pause.
-    async fn ready_heir(&self, not_before: Instant) -> ReplicaId {
+    async fn ready_heir(&self, not_before: Instant) -> (ReplicaId, Option<OwnedSemaphorePermit>) {
         tokio::time::sleep_until(not_before).await;
         loop {
             let heir = self.until(|| self.heir()).await;
@@ -143,17 +144,23 @@ impl Partition {
                 if !heir.is_urgent {
                     sleep(PROBATION).await;
                 }
-                // The second round covers only what was written during the first.
-                for _ in 0..2 {
-                    if !self.group.replicated(heir.id, self.group.applied_end()).await {
-                        std::future::pending::<()>().await;
-                    }
-                }
+                self.close_in(heir.id).await;
+                let turn = self.peers().election_turn().await;
+                // This covers only what was written meanwhile.
+                timeout(HANDOVER_PATIENCE, self.close_in(heir.id)).await.map(|()| turn)
             };
             tokio::select! {
-                () = closing_in => return heir.id,
+                turn = closing_in => if let Ok(turn) = turn {
+                    return (heir.id, turn);
+                },
                 () = self.until(|| (self.heir() != Some(heir)).then_some(())) => {}
             }
+        }
+    }
+
+    async fn close_in(&self, heir: ReplicaId) {
+        if !self.group.replicated(heir, self.group.applied_end()).await {
+            std::future::pending().await
         }
     }
 

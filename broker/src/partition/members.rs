@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -31,12 +32,19 @@ pub(crate) struct CheckIn {
 pub(crate) struct Release {
     pub(crate) partition: PartitionId,
     pub(super) replica: ReplicaId,
+    /// It runs and votes, but some of its data is unreadable.
     pub(super) is_damaged: bool,
 }
 
 /// A replica that cannot run asks whether a majority answers the leader all the same.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ConfirmLead(pub(crate) PartitionId);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Enough {
+    All,
+    Majority,
+}
 
 /// What a leader knows of its members.
 #[derive(Default)]
@@ -52,9 +60,11 @@ pub(super) struct Roll {
 }
 
 impl Roll {
-    /// At a term's start every live voter gets the benefit of the doubt.
+    /// At a term's start every live voter gets the benefit of the doubt, unless its node has begun another replica.
     pub(super) fn open(&mut self, roster: &Roster, liveness: &Liveness) {
-        let live = roster.voters().into_iter().filter_map(|id| Some((id, liveness.presence(id.node)?.session)));
+        let voters =
+            roster.voters().into_iter().filter(|id| !roster.learners.iter().any(|other| other.node == id.node));
+        let live = voters.filter_map(|id| Some((id, liveness.presence(id.node)?.session)));
         *self = Self { in_sync: live.collect(), ..Self::default() };
     }
 
@@ -101,6 +111,22 @@ impl Partition {
         if changed == Ok(true) { Ok(()) } else { Err(ErrorCode::REQUEST_TIMED_OUT) }
     }
 
+    /// Changes the voters, if those that `are_enough` answer now and hold the log. A membership counts from the moment
+    /// it is appended, so one that rests on a replica that no longer exists would end the partition.
+    async fn set_voters(&self, voters: BTreeSet<ReplicaId>, are_enough: Enough) -> Result<(), ErrorCode> {
+        let end = self.group.applied_end();
+        let answers = join_all(voters.iter().map(|&id| async move {
+            let holds_log = timeout(CATCH_UP_WAIT, self.group.replicated(id, end));
+            id == self.group.id() || (self.ask_opinion(id).await.is_some() && holds_log.await == Ok(true))
+        }));
+        let present = answers.await.into_iter().filter(|is_present| *is_present).count();
+        let needed = if are_enough == Enough::All { voters.len() } else { voters.len() / 2 + 1 };
+        if present < needed {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+        }
+        self.change(Change::SetVoters(voters)).await
+    }
+
     /// The roster, if this node leads and no change is under way. Hold `changing`.
     fn settled_roster(&self) -> Result<Roster, ErrorCode> {
         self.reign().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
@@ -112,16 +138,15 @@ impl Partition {
         // The leader may need this very replica to begin its reign, or to finish a change.
         self.group.resume(replica).await;
         let is_sibling = |id: &ReplicaId| id.node == replica.node && *id != replica;
+        self.roll.lock().in_sync.retain(|id, _| !is_sibling(id) || *id == self.group.id());
+        self.stir();
         {
             let _changing = self.changing.lock().await;
             let roster = self.settled_roster()?;
             if !self.duty.lock().includes(replica.node) || replica.node == self.group.id().node {
                 return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT);
             }
-            let former: BTreeSet<_> = roster.learners.iter().copied().filter(is_sibling).collect();
-            if !former.is_empty() {
-                self.change(Change::RemoveLearners(former)).await?;
-            }
+            self.remove_learners(is_sibling).await?;
             if !roster.has(replica) {
                 self.change(Change::AddLearner(replica)).await?;
             }
@@ -134,14 +159,18 @@ impl Partition {
         let roster = self.settled_roster()?;
         if self.duty.lock().voters.contains(&replica.node) && !roster.is_voter(replica) {
             let voters = roster.voters().into_iter().filter(|id| !is_sibling(id)).chain([replica]).collect();
-            self.change(Change::SetVoters { voters, demote: false }).await?;
+            self.set_voters(voters, Enough::Majority).await?;
+            self.remove_learners(is_sibling).await?;
             tracing::debug!("replica {replica} now votes in {}", self.name);
         }
-        let mut roll = self.roll.lock();
-        roll.in_sync.retain(|id, _| !is_sibling(id));
-        roll.in_sync.insert(replica, session);
+        self.roll.lock().in_sync.insert(replica, session);
         self.stir();
         Ok(self.group.applied_end())
+    }
+
+    async fn remove_learners(&self, is_gone: impl Fn(&ReplicaId) -> bool) -> Result<(), ErrorCode> {
+        let gone: BTreeSet<_> = self.group.roster().learners.into_iter().filter(is_gone).collect();
+        if gone.is_empty() { Ok(()) } else { self.change(Change::RemoveLearners(gone)).await }
     }
 
     pub(crate) async fn on_release(&self, Release { replica, is_damaged, .. }: Release) -> Result<bool, ErrorCode> {
@@ -150,18 +179,14 @@ impl Partition {
         if is_damaged && roster.is_voter(replica) {
             // One at a time, and only while all the others can stand in for it.
             let mut voters = roster.voters();
-            let is_whole = voters.len() >= self.duty.lock().voters.len();
-            voters.remove(&replica);
-            let in_sync = self.roll.lock().review(self.group.id(), &roster, self.liveness());
-            if !is_whole || !voters.contains(&self.group.id()) || !voters.iter().all(|id| in_sync.contains(id)) {
+            if voters.len() < self.duty.lock().voters.len() || replica == self.group.id() {
                 return Ok(false);
             }
-            self.change(Change::SetVoters { voters, demote: false }).await?;
+            voters.remove(&replica);
+            self.set_voters(voters, Enough::All).await?;
         }
         // A check-in that is still under way must not promote a replica that is gone.
-        if roster.learners.contains(&replica) {
-            self.change(Change::RemoveLearners(BTreeSet::from([replica]))).await?;
-        }
+        self.remove_learners(|id| *id == replica).await?;
         self.confirm_lead().await?;
         Ok(!self.settled_roster()?.has(replica))
     }
@@ -171,9 +196,12 @@ impl Partition {
         loop {
             self.until(|| self.due_change(term).map(drop)).await;
             let changing = self.changing.lock().await;
-            if let Some(change) = self.due_change(term)
-                && self.change(change).await.is_err()
-            {
+            let changed = match self.due_change(term) {
+                Some(Change::SetVoters(voters)) => self.set_voters(voters, Enough::All).await,
+                Some(change) => self.change(change).await,
+                None => Ok(()),
+            };
+            if changed.is_err() {
                 drop(changing);
                 sleep(PAUSE_AFTER_FAILED_CHANGE).await;
             }
@@ -199,7 +227,7 @@ impl Partition {
             && voters.len() == duty.voters.len()
             && voters.iter().all(|id| in_sync.contains(id))
         {
-            return Some(Change::SetVoters { voters, demote: duty.observed_except_by.is_some() });
+            return Some(Change::SetVoters(voters));
         }
         let is_unwanted = |id: &ReplicaId| match &duty.observed_except_by {
             Some(departed) => departed.contains(&id.node) && !self.liveness().is_live(id.node),

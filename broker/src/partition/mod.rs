@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use trift_config::broker::limits::MAX_UNCOMMITTED_BYTES;
 
 pub(crate) use following::{Canvass, Opinion, TakeOver};
@@ -139,8 +139,8 @@ impl Duty {
 }
 
 /// How this replica has fared.
-#[derive(Clone, Debug, Default)]
 struct Health {
+    opened_at: Instant,
     /// It has had all that was committed at some moment since it opened.
     has_caught_up: bool,
     /// What a read has found.
@@ -166,6 +166,8 @@ pub(crate) struct Partition {
     roll: Mutex<Roll>,
     /// Held through a change of members.
     changing: tokio::sync::Mutex<()>,
+    /// Held while it waits for a turn to stand, and canvasses.
+    standing: tokio::sync::Mutex<()>,
     /// Changes with all that the replica's own decisions depend on.
     wake: watch::Sender<()>,
 }
@@ -182,9 +184,10 @@ impl Partition {
             committed,
             leader: Mutex::new(None),
             duty: Mutex::default(),
-            health: Mutex::new(Health { has_caught_up: false, damage }),
+            health: Mutex::new(Health { opened_at: Instant::now(), has_caught_up: false, damage }),
             roll: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
+            standing: tokio::sync::Mutex::default(),
             wake: host.peers.liveness.watcher(blueprint.partition),
         }))
     }
@@ -339,6 +342,11 @@ impl Partition {
 
     fn commit_of(&self, leader: &Leader) -> Commit {
         Commit { status: self.subscribe(), reign: leader.reign, end: leader.sequencer.next_offset() }
+    }
+
+    /// Whether the batch that `reign` put at `offset` is committed. A successor may have put another there.
+    pub(crate) fn is_committed(&self, reign: Reign, offset: Offset) -> bool {
+        self.committed.status.borrow().proven.is_some_and(|(proven, end)| proven == reign && offset < end)
     }
 
     /// Makes sure that no later leader had been elected when this was called. A deposed one may not know yet.

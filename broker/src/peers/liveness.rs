@@ -148,6 +148,13 @@ impl Liveness {
         self.claimant(partition).filter(|(_, claim)| claim.is_serving)
     }
 
+    /// The partitions whose leaders count a replica on this node as a voter.
+    pub(crate) fn expected_votes(&self) -> Vec<PartitionId> {
+        let table = self.table.lock();
+        let claims = table.live().flat_map(|heard| &heard.claims);
+        claims.filter(|(_, claim)| claim.voters.contains(&self.me)).map(|(partition, _)| *partition).collect()
+    }
+
     pub(crate) fn highest_term(&self, partition: PartitionId) -> Term {
         self.table.lock().highest_terms.get(&partition).copied().unwrap_or_default()
     }

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -27,13 +27,17 @@ use link::{Link, Pending, WINDOW_BYTES};
 pub(crate) use liveness::{Claim, Liveness, Mood};
 
 use crate::env::{Env, Network};
-use crate::types::PartitionId;
+use crate::types::{PartitionId, Term};
 use crate::wire::{ErrorCode, Refusal};
 
 const PULSE_INTERVAL: Duration = Duration::from_millis(100);
 /// The number of the frames that are pulses, and get no reply.
 const PULSE_NUMBER: u64 = 0;
 const MAX_FRAME_BYTES: usize = 2 * MAX_BATCH_BYTES;
+/// Transfers of segments from this node. Each holds a piece in memory.
+const CONCURRENT_TRANSFERS: usize = 16;
+/// Elections and handovers that this node has under way. With a thousand at once, each would outlast its patience.
+const CONCURRENT_ELECTIONS: usize = 32;
 /// How long a leader that refused a call as not its own gets to withdraw its claim.
 const REDIRECT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -76,6 +80,8 @@ pub(crate) struct Peers {
     catch_up_bytes_per_second: f64,
     /// When all the old data that was let through so far has been paid for.
     throttled_until: Mutex<Instant>,
+    transfer_turns: Semaphore,
+    election_turns: Arc<Semaphore>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -94,6 +100,8 @@ impl Peers {
             answerer: OnceLock::new(),
             catch_up_bytes_per_second: f64::from(catch_up_mib_per_second.max(1)) * f64::from(1 << 20),
             throttled_until: Mutex::new(Instant::now()),
+            transfer_turns: Semaphore::new(CONCURRENT_TRANSFERS),
+            election_turns: Arc::new(Semaphore::new(CONCURRENT_ELECTIONS)),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         })
@@ -213,6 +221,32 @@ impl Peers {
     /// Waits until `bytes` more of entries may be on their way to `node`.
     pub(crate) async fn reserve(&self, node: i32, bytes: usize) -> Option<OwnedSemaphorePermit> {
         Arc::clone(&self.link(node)?.window).acquire_many_owned(bytes.min(WINDOW_BYTES) as u32).await.ok()
+    }
+
+    pub(crate) async fn election_turn(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.election_turns).acquire_owned().await.ok()
+    }
+
+    /// Keeps a turn until `partition` has a leader later than `term` that serves, as its syncs are part of the work.
+    pub(crate) fn hold_turn(
+        &self,
+        turn: Option<OwnedSemaphorePermit>,
+        partition: PartitionId,
+        term: Term,
+        at_most: Duration,
+    ) {
+        let (Some(peers), mut changes) = (self.this.upgrade(), self.liveness.watcher(partition).subscribe()) else {
+            return;
+        };
+        self.spawn(async move {
+            let is_led = || peers.liveness.leader(partition).is_some_and(|(_, claim)| claim.term > term);
+            drop(timeout(at_most, async { while !is_led() && changes.changed().await.is_ok() {} }).await);
+            drop(turn);
+        });
+    }
+
+    pub(crate) async fn transfer_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.transfer_turns.acquire().await.ok()
     }
 
     /// Waits until `bytes` more of old data may go out, so that catching up leaves room for new writes.

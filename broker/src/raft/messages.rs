@@ -61,10 +61,19 @@ fn failed(error: impl ToString) -> Refusal {
 }
 
 impl<R: Replica> Group<R> {
+    /// The metadata is small, and a node with a full disk must still hear that a topic is deleted.
+    fn takes_up_room(&self) -> bool {
+        self.partition != PartitionId::METADATA
+    }
+
     pub(crate) async fn on_append(&self, Append(request): Append) -> Result<Appended, Refusal> {
+        let indexes = request.prev_log_id.map_or(0, |id| id.index.saturating_add(1))..u64::MAX;
+        if !request.entries.iter().map(|entry| entry.log_id.index).eq(indexes.take(request.entries.len())) {
+            return Err(ErrorCode::INVALID_REQUEST.because("its entries are not consecutive"));
+        }
         // A trim must get through, since it makes room.
         let is_batch = |entry: &EntryOf<Types>| matches!(entry.payload, EntryPayload::Normal(Command::Batch(_)));
-        if request.entries.iter().any(is_batch) && self.host.space.is_exhausted() {
+        if request.entries.iter().any(is_batch) && self.host.space.is_exhausted() && self.takes_up_room() {
             return Err(failed("its disk is full"));
         }
         self.raft.append_entries(request).await.map(Appended).map_err(failed)
@@ -93,7 +102,7 @@ impl<R: Replica> Group<R> {
             _ => return Err(failed("the transfer was abandoned")),
         }
         match (std::mem::take(&mut *reception), step) {
-            _ if self.host.space.is_low() => return Err(failed("its disk is full")),
+            _ if self.host.space.is_low() && self.takes_up_room() => return Err(failed("its disk is full")),
             (Reception::Receiving(_, mut arrival), TransferStep::Piece(piece)) => {
                 arrival.add(piece).await.map_err(failed)?;
                 *reception = Reception::Receiving(number, arrival);

@@ -34,7 +34,7 @@ use machine::Machine;
 pub(crate) use machine::Replica;
 use messages::Reception;
 pub(crate) use messages::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
-use network::Routes;
+use network::{Routes, Transfers};
 pub(crate) use roster::{Change, Roster};
 pub(crate) use space::Space;
 use storage::Storage;
@@ -114,12 +114,14 @@ pub(crate) struct Blueprint {
 
 pub(crate) struct Group<R: Replica> {
     id: ReplicaId,
+    partition: PartitionId,
     host: Arc<Host>,
     raft: Raft<Types, Machine<R>>,
     machine: Machine<R>,
     log: Arc<Log>,
     batch_appended: Arc<Notify>,
     voted_at: Mutex<Option<Instant>>,
+    transfers: Transfers,
     reception: tokio::sync::Mutex<Reception>,
 }
 
@@ -140,6 +142,7 @@ fn config(name: &str) -> io::Result<Arc<Config>> {
         // The cleaner says when to purge.
         max_in_snapshot_log_to_keep: u64::MAX,
         api_batch_capacity: 16,
+        log_stage_capacity: Some(1),
         ..Config::default()
     };
     config.validate().map(Arc::new).map_err(io::Error::other)
@@ -162,14 +165,18 @@ impl<R: Replica> Group<R> {
                 storage.found(founders.clone()).await?;
             }
         }
-        let routes = Routes { host: Arc::clone(host), partition: *partition, log: Arc::clone(&log) };
+        let (partition, transfers) = (*partition, Transfers::default());
+        let routes =
+            Routes { host: Arc::clone(host), partition, log: Arc::clone(&log), transfers: Arc::clone(&transfers) };
         let raft = Raft::new(*id, config(name)?, routes, storage, machine.clone()).await;
-        // Starting only reads, so what stops it is damage.
-        let raft = raft.map_err(|error| damage(host.folder.join(name).display(), error))?;
+        let raft = raft.map_err(|error| match log.damage().borrow().is_some() {
+            true => damage(host.folder.join(name).display(), error),
+            false => io::Error::other(error),
+        })?;
         // Its metrics show the stored state only once it has served a request.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
         let (host, voted_at, reception) = (Arc::clone(host), Mutex::default(), tokio::sync::Mutex::default());
-        Ok(Self { id: *id, host, raft, machine, log, batch_appended, voted_at, reception })
+        Ok(Self { id: *id, partition, transfers, host, raft, machine, log, batch_appended, voted_at, reception })
     }
 
     fn recover(host: Arc<Host>, blueprint: &Blueprint, replica: Arc<R>) -> io::Result<(Storage, Machine<R>)> {
@@ -196,7 +203,7 @@ impl<R: Replica> Group<R> {
         Term(self.vote().leader_id.term)
     }
 
-    /// How long ago this replica last gave another its vote.
+    /// How long ago this replica last voted, for another or for itself.
     pub(crate) fn since_vote(&self) -> Duration {
         self.voted_at.lock().map_or(Duration::MAX, |at| at.elapsed())
     }
@@ -250,6 +257,7 @@ impl<R: Replica> Group<R> {
     /// Stands in the next term. The caller has made sure that it disturbs no working leader.
     pub(crate) async fn elect(&self) {
         self.host.metrics.elections.inc();
+        *self.voted_at.lock() = Some(Instant::now());
         drop(self.raft.trigger().elect(false).await);
     }
 

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::iter;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
@@ -16,7 +16,9 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::messages::{Append, Appended, Ballot, To, Transfer, TransferStep, Transferred, Voted};
 use super::{Command, Host, Segments, Types};
@@ -35,8 +37,12 @@ const CATCHING_UP_BYTES: u64 = 32 << 20;
 /// A replica that returns asks for an end to the pause.
 const RETRY_PAUSES_MS: ([u64; 4], u64) = ([20, 100, 300, 1000], 2000);
 
+/// For each transfer under way, the entry after its last.
+pub(super) type Transfers = Arc<Mutex<Vec<Weak<LogIndex>>>>;
+
 #[derive(Clone)]
 pub(super) struct Routes {
+    pub(super) transfers: Transfers,
     pub(super) host: Arc<Host>,
     pub(super) partition: PartitionId,
     pub(super) log: Arc<Log>,
@@ -75,6 +81,14 @@ impl Route {
     {
         let call = To { partition: self.from.partition, replica: self.target, message };
         self.from.host.peers.call(self.target.node, lane, &call, patience).map(|reply| reply.map_err(refused))
+    }
+
+    /// Gives up after a while, since Raft purges nothing that it believes to be on its way.
+    async fn await_target(&self) -> Result<(), Unreachable<Types>> {
+        let liveness = &self.from.host.peers.liveness;
+        let mut changes = liveness.watcher(self.from.partition).subscribe();
+        let live = async { while !liveness.is_live(self.target.node) && changes.changed().await.is_ok() {} };
+        timeout(Duration::from_millis(RETRY_PAUSES_MS.1), live).await.map_err(|_| unreachable("its node is down"))
     }
 
     /// Sends once there is room, and returns the wait for the answer.
@@ -121,7 +135,14 @@ impl Route {
         mut snapshot: SnapshotOf<Types, Segments>,
     ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
         let host = &self.from.host;
-        let number = host.random.next_u64();
+        self.await_target().await?;
+        let end = Arc::new(LogIndex(snapshot.meta.last_log_id.map_or(0, |id| id.index + 1)));
+        {
+            let mut transfers = self.from.transfers.lock();
+            transfers.retain(|earlier| earlier.strong_count() > 0);
+            transfers.push(Arc::downgrade(&end));
+        }
+        let (_turn, number) = (host.peers.transfer_turn().await, host.random.next_u64());
         let send = async |step, patience| {
             let Transferred(answer) = self.call(Lane::Segments, Transfer { vote, number, step }, patience).await?;
             Ok::<_, Unreachable<Types>>(answer)
@@ -166,8 +187,15 @@ impl RaftNetworkV2<Types> for Route {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let route = &*self;
-        let started = requests.enumerate().then(move |(count, request)| route.start_append(count == 0, request));
-        std::future::ready(Ok(started.buffered(PIPELINE_DEPTH).boxed())).boxed()
+        // Taking a request reads its entries from disk, and holds them through the pause after a failure.
+        let answers = route.await_target().map(move |live| match live {
+            Ok(()) => {
+                let started = requests.enumerate().then(|(count, request)| route.start_append(count == 0, request));
+                started.buffered(PIPELINE_DEPTH).left_stream()
+            }
+            Err(down) => stream::iter([Err(down.into())]).right_stream(),
+        });
+        std::future::ready(Ok(answers.flatten_stream().boxed())).boxed()
     }
 
     async fn vote(

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Weak;
+
 use openraft::async_runtime::watch::WatchReceiver;
 use openraft::{ChangeMembers, EmptyNode, RaftMetrics};
 
@@ -49,11 +51,8 @@ impl Roster {
 pub(crate) enum Change {
     AddLearner(ReplicaId),
     RemoveLearners(BTreeSet<ReplicaId>),
-    /// Each must be a member already. Voters that are left out stay as learners only if `demote`.
-    SetVoters {
-        voters: BTreeSet<ReplicaId>,
-        demote: bool,
-    },
+    /// Each must be a member already. Voters that are left out stay as learners.
+    SetVoters(BTreeSet<ReplicaId>),
     /// Completes a change that stopped halfway.
     Finish,
 }
@@ -76,13 +75,13 @@ impl<R: Replica> Group<R> {
 
     /// Says whether the change is committed and shows in the roster. Only a leader can make one.
     pub(crate) async fn change(&self, change: Change) -> bool {
-        let (change, retain) = match change {
-            Change::AddLearner(id) => (ChangeMembers::AddNodes(BTreeMap::from([(id, EmptyNode::default())])), true),
-            Change::RemoveLearners(ids) => (ChangeMembers::RemoveNodes(ids), true),
-            Change::SetVoters { voters, demote } => (ChangeMembers::ReplaceAllVoters(voters), demote),
-            Change::Finish => (ChangeMembers::AddVoterIds(BTreeSet::new()), true),
+        let change = match change {
+            Change::AddLearner(id) => ChangeMembers::AddNodes(BTreeMap::from([(id, EmptyNode::default())])),
+            Change::RemoveLearners(ids) => ChangeMembers::RemoveNodes(ids),
+            Change::SetVoters(voters) => ChangeMembers::ReplaceAllVoters(voters),
+            Change::Finish => ChangeMembers::AddVoterIds(BTreeSet::new()),
         };
-        let Ok(changed) = self.raft.change_membership(change, retain).await else { return false };
+        let Ok(changed) = self.raft.change_membership(change, true).await else { return false };
         self.host.metrics.member_changes.inc();
         self.until_server(|now| *now.committed_membership_config.log_id() >= Some(changed.log_id)).await
     }
@@ -97,6 +96,11 @@ impl<R: Replica> Group<R> {
         let wait = self.raft.wait(None);
         let reached = wait.metrics(|now| matched_end(now, id).is_none_or(|matched| matched >= end), "replicate").await;
         reached.is_ok_and(|now| matched_end(&now, id).is_some())
+    }
+
+    /// The first entry that a replica will need once the segments on their way to it have arrived.
+    pub(crate) fn needed_after_transfers(&self) -> Option<LogIndex> {
+        self.transfers.lock().iter().filter_map(Weak::upgrade).map(|end| *end).min()
     }
 
     /// On a leader, the last entry that all live followers hold. One that holds none needs segments in any case.

@@ -110,7 +110,15 @@ impl Replicas {
     /// Up to `limit` replicas that are not ready, each with the reason.
     pub(crate) fn unready(&self, limit: usize) -> Vec<String> {
         let seats: Vec<_> = self.seats.read().values().cloned().collect();
-        seats.iter().filter_map(|seat| seat.unreadiness(self.host.peers.id())).take(limit).collect()
+        let mut reasons: Vec<_> =
+            seats.iter().filter_map(|seat| seat.unreadiness(self.host.peers.id())).take(limit).collect();
+        // A replica that was being moved away counts until it has been replaced, even if it was lost with a disk.
+        let votes =
+            |id| self.get(id).is_ok_and(|partition| partition.group().roster().is_voter(partition.group().id()));
+        if reasons.is_empty() && !self.host.peers.liveness.expected_votes().into_iter().all(votes) {
+            reasons.push("a partition still counts on a replica that this node has lost".to_owned());
+        }
+        reasons
     }
 
     pub(crate) fn all_lead(&self) -> bool {

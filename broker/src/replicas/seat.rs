@@ -161,12 +161,22 @@ impl Seat {
 
     /// Opens the replica, runs it and stops it.
     async fn occupy(&self, replicas: &Replicas, plan: Plan) -> Next {
-        let partition = match Box::pin(self.open(replicas, plan)).await {
-            Ok(Some(partition)) => partition,
-            Ok(None) => return Next::Review,
-            Err(error) if stored::is_damage(&error) => return Next::Rebuild(error),
+        let Some(turn) = self.unless_over(replicas, replicas.disk_turns.acquire()).await else { return Next::Review };
+        let Plan { name, founders, segment_bytes, .. } = plan;
+        let is_founder = founders.contains(&replicas.host.peers.me.id);
+        let id = match self.on_disk(replicas, move |host, name| take_seat(host, name, is_founder)).await {
+            Ok(id) => id,
             Err(error) => return Next::Retry(error),
         };
+        let (blueprint, damage) =
+            (Blueprint { partition: self.id, name, id, founders, segment_bytes }, self.damage.lock().clone());
+        let partition = match Box::pin(Partition::open(&replicas.host, &blueprint, damage)).await {
+            Ok(partition) => partition,
+            // The data folder's own version was accepted, so a newer one within it is damage too.
+            Err(error) if stored::is_damage(&error) || stored::is_newer(&error) => return Next::Rebuild(error),
+            Err(error) => return Next::Retry(error),
+        };
+        drop(turn);
         *self.state.lock() = State::Running(Arc::clone(&partition));
         self.pass_duty_on();
         replicas.host.metrics.partitions.inc();
@@ -184,16 +194,6 @@ impl Seat {
             Some(Ending::Failed(error)) if partition.log().may_reopen() => Next::Retry(error),
             Some(Ending::Failed(error)) => Next::Rebuild(error),
         }
-    }
-
-    async fn open(&self, replicas: &Replicas, plan: Plan) -> io::Result<Option<Arc<Partition>>> {
-        let Some(_turn) = self.unless_over(replicas, replicas.disk_turns.acquire()).await else { return Ok(None) };
-        let Plan { name, founders, segment_bytes, .. } = plan;
-        let (host, is_founder) = (&replicas.host, founders.contains(&replicas.host.peers.me.id));
-        let id = self.on_disk(replicas, move |host, name| take_seat(host, name, is_founder)).await?;
-        let (blueprint, damage) =
-            (Blueprint { partition: self.id, name, id, founders, segment_bytes }, self.damage.lock().clone());
-        Partition::open(host, &blueprint, damage).await.map(Some)
     }
 
     async fn retire(&self, replicas: &Replicas) -> io::Result<()> {

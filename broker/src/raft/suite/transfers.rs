@@ -236,3 +236,15 @@ async fn a_checkpoint_that_cannot_be_written_allows_no_purge_and_one_that_is_nee
     let opened = Machine::open(Arc::new(disk), Path::new("log"), log, Arc::<Terms>::default());
     assert!(opened.is_err_and(|error| stored::is_damage(&error)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_whose_every_entry_was_deleted_can_be_sent() {
+    let (mut sender, mut receiver) = (Subject::with(0, 1, 20, 20).await, Subject::with(1, 1, 5, 5).await);
+    sender.log.roll().await.unwrap();
+    sender.clean(Offset(20)).await;
+    let (meta, segments) = sender.snapshot().await;
+    receiver.receive(&meta, &pieces_of(segments).await.unwrap()).await.unwrap();
+    let receiver = Subject::open(receiver.disk.reboot());
+    assert_eq!((receiver.terms.state(), receiver.log.next_index()), (sender.terms.state(), sender.log.next_index()));
+    assert_eq!(receiver.log.observe(0)[0].start.offset, Offset(20));
+}
