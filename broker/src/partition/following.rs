@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{CheckIn, Partition, QUORUM_PATIENCE, Release};
 use crate::peers::{Claim, Lane};
-use crate::raft::To;
+use crate::raft::{Election, To};
 use crate::types::{LogIndex, PartitionId, ReplicaId, Term};
 
 /// Voters stand one after another, so that votes seldom split.
@@ -18,7 +18,7 @@ const TURN: Duration = Duration::from_millis(150);
 /// A new partition's replicas open at different times, and its preferred leader is worth waiting for.
 const FIRST_TURN: Duration = Duration::from_secs(3);
 const CANVASS_PATIENCE: Duration = Duration::from_millis(500);
-/// How long a winner may take to make its claim.
+/// The pause after an election that was not won, which grows with each.
 const ELECTION_WAIT: Duration = Duration::from_millis(600);
 /// A replica with damage stands only if no other has won in this time.
 const DAMAGED_TURN: Duration = Duration::from_secs(3);
@@ -37,6 +37,7 @@ pub(crate) enum Opinion {
     YesInDoubt,
     /// It would, but it is waiting for its own turn to stand.
     YesButStands,
+    LeadsOrIsAboutTo,
     HasLeader,
     HasLongerLog,
 }
@@ -111,7 +112,7 @@ impl Partition {
             let mut pause = Duration::from_millis(20 << round.min(5));
             match errand {
                 Errand::Stand => {
-                    if self.stand(round, ELECTION_WAIT * (elections + 1).min(8)).await {
+                    if self.stand(round).await {
                         elections += 1;
                         pause = ELECTION_WAIT * elections.min(8);
                     }
@@ -137,17 +138,20 @@ impl Partition {
         }
     }
 
-    /// Says whether it has called an election, which may take `patience`.
-    async fn stand(&self, round: u32, patience: Duration) -> bool {
+    /// Says whether it has called an election.
+    async fn stand(&self, round: u32) -> bool {
+        if self.group.open_election().is_some() {
+            return false;
+        }
         let turn = {
             let _standing = self.standing.lock().await;
             let turn = self.peers().election_turn().await;
-            if !self.canvass(round).await {
+            if !self.canvass(round).await || self.group.open_election().is_some() {
                 return false;
             }
             turn
         };
-        self.peers().hold_turn(turn, self.id, self.group.term(), patience);
+        self.peers().hold_turn(turn, self.id, self.group.term(), QUORUM_PATIENCE / 4);
         self.group.elect().await;
         true
     }
@@ -170,9 +174,6 @@ impl Partition {
 
     /// Says whether an election now would be won, and would disturb no leader.
     async fn canvass(&self, round: u32) -> bool {
-        if self.group.since_vote() < ELECTION_WAIT {
-            return false;
-        }
         let roster = self.group.roster();
         let opinions = join_all(roster.voters().into_iter().map(|id| async move {
             (id, if id == self.group.id() { Some(self.assent()) } else { self.ask_opinion(id).await })
@@ -181,6 +182,7 @@ impl Partition {
         let is_new = self.group.term() == Term(0) && self.health.lock().opened_at.elapsed() < FIRST_TURN;
         let gives_way = |(id, opinion): &(_, _)| match opinion {
             Some(Opinion::HasLongerLog) => round < COURTEOUS_ROUNDS,
+            Some(Opinion::LeadsOrIsAboutTo) => true,
             Some(Opinion::YesButStands) => self.goes_first(*id),
             None => is_new && self.goes_first(*id),
             Some(_) => false,
@@ -210,7 +212,10 @@ impl Partition {
             // The candidate may be in a later term, which an idle leader would never learn.
             self.group.heartbeat().await;
         }
-        if self.claimant().is_some() || self.group.since_vote() < ELECTION_WAIT {
+        let (claimant, election) = (self.claimant().map(|(node, _)| node), self.group.open_election());
+        if claimant == Some(self.group.id().node) || election == Some(Election::Own) {
+            Opinion::LeadsOrIsAboutTo
+        } else if claimant.is_some() || election.is_some() {
             Opinion::HasLeader
         } else if last_entry < self.group.last_entry() {
             Opinion::HasLongerLog

@@ -4,11 +4,10 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotRespon
 use openraft::type_config::alias::{EntryOf, SnapshotMetaOf, VoteOf};
 use openraft::{EntryPayload, Snapshot};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use super::transfer::{Arrival, Piece};
-use super::{Command, Group, Replica, Types};
-use crate::types::{PartitionId, ReplicaId};
+use super::{Command, Election, Group, Replica, Types};
+use crate::types::{PartitionId, ReplicaId, Term};
 use crate::wire::{ErrorCode, Refusal};
 
 /// A message for one incarnation of a replica. A later one must not answer in its place.
@@ -84,7 +83,7 @@ impl<R: Replica> Group<R> {
         request.leadership_transfer = true;
         let response = self.raft.vote(request).await.map_err(failed)?;
         if response.vote_granted {
-            *self.voted_at.lock() = Some(Instant::now());
+            self.voting.note_vote(Term(response.vote.leader_id.term), Election::Anothers, 0);
         }
         Ok(Voted(response))
     }

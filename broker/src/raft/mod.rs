@@ -1,6 +1,7 @@
 //! The only module that knows openraft: one group over one log, feeding one `Replica`.
 
 mod command;
+mod election;
 mod machine;
 mod messages;
 mod network;
@@ -25,11 +26,13 @@ use openraft::raft::responder::Responder;
 use openraft::storage::RaftLogStorage;
 use openraft::vote::leader_id_std::{CommittedLeaderId, LeaderId};
 use openraft::{Config, EmptyNode, Raft, RaftLogReader, RaftTypeConfig, ServerState, SnapshotPolicy};
-use parking_lot::Mutex;
+
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 pub(crate) use command::Command;
+pub(crate) use election::Election;
+use election::Voting;
 use machine::Machine;
 pub(crate) use machine::Replica;
 use messages::Reception;
@@ -120,7 +123,7 @@ pub(crate) struct Group<R: Replica> {
     machine: Machine<R>,
     log: Arc<Log>,
     batch_appended: Arc<Notify>,
-    voted_at: Mutex<Option<Instant>>,
+    voting: Voting,
     transfers: Transfers,
     reception: tokio::sync::Mutex<Reception>,
 }
@@ -165,9 +168,14 @@ impl<R: Replica> Group<R> {
                 storage.found(founders.clone()).await?;
             }
         }
-        let (partition, transfers) = (*partition, Transfers::default());
-        let routes =
-            Routes { host: Arc::clone(host), partition, log: Arc::clone(&log), transfers: Arc::clone(&transfers) };
+        let (partition, transfers, voting) = (*partition, Transfers::default(), Voting::default());
+        let routes = Routes {
+            host: Arc::clone(host),
+            partition,
+            log: Arc::clone(&log),
+            transfers: Arc::clone(&transfers),
+            voting: voting.clone(),
+        };
         let raft = Raft::new(*id, config(name)?, routes, storage, machine.clone()).await;
         let raft = raft.map_err(|error| match log.damage().borrow().is_some() {
             true => damage(host.folder.join(name).display(), error),
@@ -175,8 +183,8 @@ impl<R: Replica> Group<R> {
         })?;
         // Its metrics show the stored state only once it has served a request.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (host, voted_at, reception) = (Arc::clone(host), Mutex::default(), tokio::sync::Mutex::default());
-        Ok(Self { id: *id, partition, transfers, host, raft, machine, log, batch_appended, voted_at, reception })
+        let (host, reception) = (Arc::clone(host), tokio::sync::Mutex::default());
+        Ok(Self { id: *id, partition, transfers, host, raft, machine, log, batch_appended, voting, reception })
     }
 
     fn recover(host: Arc<Host>, blueprint: &Blueprint, replica: Arc<R>) -> io::Result<(Storage, Machine<R>)> {
@@ -201,11 +209,6 @@ impl<R: Replica> Group<R> {
 
     pub(crate) fn term(&self) -> Term {
         Term(self.vote().leader_id.term)
-    }
-
-    /// How long ago this replica last voted, for another or for itself.
-    pub(crate) fn since_vote(&self) -> Duration {
-        self.voted_at.lock().map_or(Duration::MAX, |at| at.elapsed())
     }
 
     pub(crate) fn last_entry(&self) -> Option<(Term, LogIndex)> {
@@ -252,13 +255,6 @@ impl<R: Replica> Group<R> {
         let metrics = self.raft.server_metrics();
         let now = metrics.borrow_watched();
         (now.state == ServerState::Leader).then_some(Term(now.vote.leader_id.term))
-    }
-
-    /// Stands in the next term. The caller has made sure that it disturbs no working leader.
-    pub(crate) async fn elect(&self) {
-        self.host.metrics.elections.inc();
-        *self.voted_at.lock() = Some(Instant::now());
-        drop(self.raft.trigger().elect(false).await);
     }
 
     /// Tells all members how far the log is committed, and finds out if a later term has begun.

@@ -20,15 +20,16 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 
-use super::messages::{Append, Appended, Ballot, To, Transfer, TransferStep, Transferred, Voted};
+use super::election::Voting;
+use super::messages::{Append, Appended, Ballot, To, Transfer, TransferStep, Transferred};
 use super::{Command, Host, Segments, Types};
 use crate::log::Log;
 use crate::peers::{Call, Lane};
-use crate::types::{LogIndex, PartitionId, ReplicaId};
+use crate::types::{LogIndex, PartitionId, ReplicaId, Term};
 use crate::wire::Refusal;
 
 /// A dead node fails its calls sooner than this. It is for a disk that hangs.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 const INSTALL_PATIENCE: Duration = Duration::from_secs(120);
 /// Appends to one replica that may await their answers.
 const PIPELINE_DEPTH: usize = 16;
@@ -43,6 +44,7 @@ pub(super) type Transfers = Arc<Mutex<Vec<Weak<LogIndex>>>>;
 #[derive(Clone)]
 pub(super) struct Routes {
     pub(super) transfers: Transfers,
+    pub(super) voting: Voting,
     pub(super) host: Arc<Host>,
     pub(super) partition: PartitionId,
     pub(super) log: Arc<Log>,
@@ -203,8 +205,10 @@ impl RaftNetworkV2<Types> for Route {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let Voted(response) = self.call(Lane::Control, Ballot(request), PATIENCE).await?;
-        Ok(response)
+        let term = Term(request.vote.leader_id.term);
+        let answer = self.call(Lane::Control, Ballot(request), PATIENCE).await;
+        self.from.voting.note_answer(term);
+        Ok(answer?.0)
     }
 
     /// Partitions hold their own pre-vote, which knows who is alive. openraft's default would grant this one.
