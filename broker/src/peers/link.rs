@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -22,6 +22,10 @@ use crate::env::Connection;
 pub(super) const WINDOW_BYTES: usize = 32 << 20;
 /// Connections on which the other node has not been live for this long lead nowhere.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// One connection can die without a word while pulses flow on another, as when a firewall forgets it.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A probe may wait behind a full window of entries.
+const UNANSWERED_PROBES: u32 = 10;
 const REDIAL_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(500));
 
 pub(super) struct Link {
@@ -120,8 +124,8 @@ impl Link {
             }
             welcome.directory.into_iter().for_each(|(node, address)| peers.learn(node, address));
             let (frames, queue) = mpsc::unbounded_channel();
+            running.push(self.carry(connection, frames.clone(), queue));
             lanes.push(frames);
-            running.push(self.carry(connection, queue));
         }
         let control = lanes[Lane::Control as usize].clone();
         *self.open.lock() = Some(Open { lanes, waiting: BTreeMap::new() });
@@ -131,15 +135,29 @@ impl Link {
         }
     }
 
-    async fn carry(&self, connection: Connection, queue: mpsc::UnboundedReceiver<Vec<u8>>) -> io::Result<()> {
-        let mut reader = BufReader::new(connection.reader);
+    async fn carry(
+        &self,
+        connection: Connection,
+        frames: mpsc::UnboundedSender<Vec<u8>>,
+        queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    ) -> io::Result<()> {
+        let (mut reader, unanswered) = (BufReader::new(connection.reader), AtomicU32::new(0));
         let replies = async {
             loop {
                 let (number, reply) = frame::read(&mut reader, MAX_FRAME_BYTES).await?;
+                unanswered.store(0, Ordering::Relaxed);
                 self.take_waiter(number).map(|waiter| waiter.send(reply));
             }
         };
+        let probes = async {
+            while unanswered.fetch_add(1, Ordering::Relaxed) < UNANSWERED_PROBES {
+                sleep(PROBE_INTERVAL).await;
+                // An empty call is refused at once, which is answer enough.
+                drop(frames.send(Unsent::new(&()).numbered(self.next_number.fetch_add(1, Ordering::Relaxed))));
+            }
+        };
         tokio::select! {
+            () = probes => Err(io::ErrorKind::TimedOut.into()),
             ended = replies => ended,
             ended = frame::write_all(connection.writer, queue) => ended,
         }
