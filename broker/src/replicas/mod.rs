@@ -62,11 +62,17 @@ impl Replicas {
     }
 
     /// Runs a replica if this node should have one or still has one, and passes the plan on to it.
+    ///
+    /// A founder has one until its group lets it go. The partition may have been moved before it ever ran, and only
+    /// its founders can elect the leader that makes the move.
     pub(crate) fn follow(self: &Arc<Self>, id: PartitionId, plan: Plan) {
-        let mut seats = self.seats.write();
+        let (mut seats, me) = (self.seats.write(), self.host.peers.me.id);
         if let Some(seat) = seats.get(&id) {
             seat.replan(Some(plan));
-        } else if self.unclaimed.lock().remove(&id).is_some() || plan.duty.includes(self.host.peers.id()) {
+        } else if self.unclaimed.lock().remove(&id).is_some()
+            || plan.duty.includes(me.node)
+            || plan.founders.contains(&me)
+        {
             seats.insert(id, self.start(id, plan.name.clone(), Some(plan)));
         }
     }

@@ -50,6 +50,8 @@ enum Next {
     /// Look at the plan again.
     Review,
     Retire,
+    /// Its files are gone.
+    Vacate,
     Retry(io::Error),
     Rebuild(io::Error),
 }
@@ -115,10 +117,10 @@ impl Seat {
                 self.damage.lock().get_or_insert_default();
             }
             if let Next::Retire = next {
-                next = self.retire(&replicas).await.map_or_else(Next::Retry, |()| Next::Retire);
+                next = self.retire(&replicas).await.map_or_else(Next::Retry, |()| Next::Vacate);
             }
             match next {
-                Next::Retire if self.vacate(&replicas) => return,
+                Next::Vacate if self.vacate(&replicas) => return,
                 Next::Retry(error) => {
                     self.report(&replicas, error);
                     pause = if started.elapsed() > RETRY_PAUSES.1 { RETRY_PAUSES.0 } else { pause };
@@ -163,9 +165,11 @@ impl Seat {
     async fn occupy(&self, replicas: &Replicas, plan: Plan) -> Next {
         let Some(turn) = self.unless_over(replicas, replicas.disk_turns.acquire()).await else { return Next::Review };
         let Plan { name, founders, segment_bytes, .. } = plan;
-        let is_founder = founders.contains(&replicas.host.peers.me.id);
-        let id = match self.on_disk(replicas, move |host, name| take_seat(host, name, is_founder)).await {
-            Ok(id) => id,
+        let me = replicas.host.peers.me.id;
+        let (is_founder, is_wanted) = (founders.contains(&me), self.is_wanted(me.node));
+        let id = match self.on_disk(replicas, move |host, name| take_seat(host, name, is_founder, is_wanted)).await {
+            Ok(Some(id)) => id,
+            Ok(None) => return Next::Vacate,
             Err(error) => return Next::Retry(error),
         };
         let (blueprint, damage) =
@@ -255,16 +259,17 @@ fn clear(host: &Host, name: &str) -> io::Result<()> {
     }
 }
 
-/// Returns the id of the replica that has the seat, or of a new one. Blocks.
-fn take_seat(host: &Host, name: &str, is_founder: bool) -> io::Result<ReplicaId> {
+/// Returns the id of the replica that has the seat, or of a new one if one is wanted. Blocks.
+fn take_seat(host: &Host, name: &str, is_founder: bool, is_wanted: bool) -> io::Result<Option<ReplicaId>> {
     let (key, own) = (tenure_key(name), host.peers.me.id);
     match host.store.get(&key)?.map(|bytes| stored::decode(&key, &bytes)).transpose()? {
-        Some(Tenure::Held(id)) => return Ok(id),
+        Some(Tenure::Held(id)) => return Ok(Some(id)),
+        Some(Tenure::Retired) if !is_wanted => return clear(host, name).map(|()| None),
         Some(Tenure::Retired) => clear(host, name)?,
-        None if is_founder => return Ok(own),
+        None if is_founder => return Ok(Some(own)),
         None => {}
     }
     let id = ReplicaId { node: own.node, incarnation: host.random.next_u64() };
     host.store.put(&key, Some(&stored::encode(&Tenure::Held(id))))?;
-    Ok(id)
+    Ok(Some(id))
 }
