@@ -137,7 +137,9 @@ impl Broker {
 
 /// Without peers a partition that cannot open will not mend, so it stops the start.
 async fn recover_alone(node: &Node) -> Result<(), StartError> {
-    let outcome = || node.replicas.take_fault().map(Err).or_else(|| node.is_recovered().then_some(Ok(())));
+    // A node that joins meanwhile takes some partitions, so this one would never lead them all.
+    let is_done = || node.is_recovered() || !node.peers.directory().is_empty();
+    let outcome = || node.replicas.take_fault().map(Err).or_else(|| is_done().then_some(Ok(())));
     node.peers.liveness.until(outcome).await.map_err(|error| StartError::storage(&node.settings.data_dir, error))?;
     // What was decided before a crash gets its markers before anyone can read.
     node.transactions.settle_all().await;
