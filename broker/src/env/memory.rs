@@ -65,6 +65,7 @@ struct State {
     max_delay_ms: u64,
     /// Whether a write or a sync has failed since the node store was opened, as it is once by each process.
     has_failed: bool,
+    sync_has_failed: bool,
     store_has_failed: bool,
 }
 
@@ -77,6 +78,7 @@ impl State {
     fn count_sync(&mut self) -> io::Result<()> {
         let is_due = self.syncs_left == Some(0);
         self.syncs_left = self.syncs_left.and_then(|left| left.checked_sub(1));
+        self.sync_has_failed |= is_due;
         if is_due { self.fail(io::ErrorKind::Other) } else { Ok(()) }
     }
 
@@ -107,6 +109,7 @@ impl MemoryDisk {
             free_bytes: u64::MAX,
             max_delay_ms: 3,
             has_failed: false,
+            sync_has_failed: false,
             store_has_failed: false,
         })))
     }
@@ -169,6 +172,10 @@ impl MemoryDisk {
 
     pub(crate) fn has_failed(&self) -> bool {
         self.0.lock().has_failed
+    }
+
+    pub(crate) fn has_failed_sync(&self) -> bool {
+        self.0.lock().sync_has_failed
     }
 
     /// Flips a bit at `start` or later, and says in which byte. With `spare_last_write`, only in what came before that.
@@ -280,7 +287,7 @@ impl Disk for MemoryDisk {
 
     fn open_node_store(&self, _path: &Path) -> io::Result<Arc<dyn NodeStore>> {
         let mut state = self.0.lock();
-        (state.has_failed, state.store_has_failed) = (false, false);
+        (state.has_failed, state.sync_has_failed, state.store_has_failed) = (false, false, false);
         Ok(Arc::new(self.clone()))
     }
 }

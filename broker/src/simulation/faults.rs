@@ -64,7 +64,6 @@ pub(super) struct Faults {
     kinds: Vec<Fault>,
     max_gap_ms: u64,
     founders: usize,
-    next_node: Host,
 }
 
 /// Both shorter and longer than it takes to miss a node.
@@ -87,7 +86,7 @@ impl Faults {
         kinds.push(Fault::Crash);
         let max_gap_ms = [600, 1500, 3000][random_range(0..3)];
         info!("== {founders} founders, and up to {max_gap_ms} ms between faults of {kinds:?}");
-        Self { kinds, max_gap_ms, founders: founders as usize, next_node: founders + 1 }
+        Self { kinds, max_gap_ms, founders: founders as usize }
     }
 
     pub(super) fn run(&mut self, world: &mut World, workload: &mut Workload, duration_ms: u64) {
@@ -107,6 +106,8 @@ impl Faults {
         let stays = |machine: &&Machine| !machine.is_leaving && machine.id() != world.machines[victim].id();
         let contact = world.machines.iter().filter(stays).choose(&mut rng()).map(|machine| raft_address(machine.id()));
         let nodes: Vec<_> = world.machines.iter().map(Machine::id).collect();
+        let should_grow = nodes.len() <= self.founders + usize::from(random_ratio(1, 4));
+        let has_grown = world.last_node as usize > self.founders;
         let (machine, wires) = (&mut world.machines[victim], &world.wires);
         let (node, until_ms) = (machine.id(), now_ms() + duration_ms());
         info!("== {fault:?}, with node {node} and until {until_ms} ms where that applies");
@@ -154,19 +155,13 @@ impl Faults {
             // One that has just been removed would join as a new node.
             Fault::Wipe if may_lose_data && !machine.is_leaving => {
                 // The nodes that it was first told of may have left since.
-                if self.next_node > self.founders as Host + 1 {
+                if has_grown {
                     (machine.settings.peers, machine.settings.join) = (BTreeMap::new(), contact);
                 }
                 machine.downtime_ms = duration_ms();
                 machine.wipe(any_crash());
             }
-            Fault::Resize if self.founders > 1 && nodes.len() == self.founders && !workload.is_removing() => {
-                let mut settings = world.settings(self.next_node);
-                settings.join = Some(raft_address(node));
-                info!("== node {} joins", self.next_node);
-                self.next_node += 1;
-                world.machines.push(Machine::new(settings, world.wires.clone()));
-            }
+            Fault::Resize if self.founders > 1 && !workload.is_removing() && should_grow => world.add_node(node),
             Fault::Resize if may_lose_data && !workload.is_removing() => {
                 let is_dead = random_ratio(1, 3);
                 workload.remove_node(world, node, is_dead);
@@ -175,6 +170,7 @@ impl Faults {
         }
     }
 
+    /// A cluster that grew from one node may have topics with one copy.
     /// A flipped bit counts until it is repaired, as its node is ready only for not having noticed.
     fn may_lose_data(&self, world: &World, workload: &Workload, victim: usize) -> bool {
         let lacks_dead_node = workload.is_removing() && !world.machines.iter().any(|machine| machine.is_leaving);

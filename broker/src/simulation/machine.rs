@@ -211,12 +211,12 @@ impl Machine {
         self.disk = MemoryDisk::new(rand::random());
     }
 
-    /// Ends every fault. A node whose disk has failed may stay down until a restart, so it gets one.
+    /// Ends every fault. A node whose sync has failed may need a restart, so it gets one. A full disk must not.
     pub(super) fn heal(&mut self) {
         (self.downtime_ms, self.starts_at_ms, self.paused_until_ms, self.disk_mends_at_ms) = (0, 0, 0, Some(0));
         self.disk.restore_power();
         self.disk.fail_sync_after(None);
-        if self.disk.has_failed() {
+        if self.disk.has_failed_sync() {
             self.crash(Crash::Kill);
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! All choices here and in the workload come from the thread's generator, which `entropy` has seeded.
 
-use rand::random_ratio;
+use rand::{random_range, random_ratio};
 use tracing::info;
 
 use super::clock::now_ms;
@@ -19,8 +19,14 @@ const RECOVERY_MS: u64 = 30_000;
 
 /// Returns a summary that ends with the trace's hash.
 pub(super) fn run(seed: u64, skips_fsync: bool) -> String {
-    let founders = [3, 3, 3, 5, 3, 3, 3, 1][seed as usize % 8];
-    let mut world = World::new(founders);
+    let (founders, joiners) = match seed % 16 {
+        3 => (1, random_range(1..=3)),
+        6 => (3, 2),
+        7 => (1, 0),
+        11 | 15 => (5, 0),
+        _ => (3, 0),
+    };
+    let mut world = World::new(founders, joiners);
     let mut faults = Faults::new(founders);
     let mut workload = Workload::start(&world);
     // The rest meet their first faults while the cluster forms.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tracing::info;
 use trift_config::broker::BrokerSettings;
 
 use super::clock::{self, now_ms};
@@ -15,6 +16,7 @@ pub(super) struct World {
     pub(super) wires: Wires,
     pub(super) machines: Vec<Machine>,
     pub(super) clients: Process,
+    pub(super) last_node: Host,
     has_racks: bool,
 }
 
@@ -23,22 +25,31 @@ pub(super) fn raft_address(node: Host) -> String {
 }
 
 impl World {
-    /// The founders have the ids from 1. A single one stands alone.
-    pub(super) fn new(founders: Host) -> Self {
+    /// The founders have the ids from 1. The joiners start with them, and a single node has no Raft port.
+    pub(super) fn new(founders: Host, joiners: Host) -> Self {
         let (wires, has_racks) = (Wires::new(rand::random()), rand::random_ratio(1, 4));
-        let mut world = Self { wires, machines: Vec::new(), clients: Process::new(), has_racks };
+        let mut world = Self { wires, machines: Vec::new(), clients: Process::new(), has_racks, last_node: founders };
         let peers: BTreeMap<_, _> = (1..=founders).map(|node| (node, raft_address(node))).collect();
         for node in 1..=founders {
             let settings = match founders {
-                1 => BrokerSettings { raft_addr: None, ..world.settings(node) },
+                1 if joiners == 0 => BrokerSettings { raft_addr: None, ..world.settings(node) },
+                1 => world.settings(node),
                 _ => BrokerSettings { peers: peers.clone(), ..world.settings(node) },
             };
             world.machines.push(Machine::new(settings, world.wires.clone()));
         }
+        (0..joiners).for_each(|_| world.add_node(1));
         world
     }
 
-    pub(super) fn settings(&self, node: Host) -> BrokerSettings {
+    pub(super) fn add_node(&mut self, contact: Host) {
+        self.last_node += 1;
+        info!("== node {} joins through node {contact}", self.last_node);
+        let settings = BrokerSettings { join: Some(raft_address(contact)), ..self.settings(self.last_node) };
+        self.machines.push(Machine::new(settings, self.wires.clone()));
+    }
+
+    fn settings(&self, node: Host) -> BrokerSettings {
         BrokerSettings {
             node_id: node,
             data_dir: "data".into(),
