@@ -81,7 +81,10 @@ impl Cursor {
             let is_sound = bytes[CHECKSUM_AT..CHECKED_FROM] == checksum(&bytes[CHECKED_FROM..]).to_be_bytes();
             assert!(is_sound, "{place:?} serves a damaged batch: {batch}");
             assert!(batch.end_offset() <= limit, "{place:?} serves {batch}, beyond {limit:?}");
-            history.written_in(place, batch.base_offset().0, batch.leader_epoch());
+            // The empty batch that spans a hole was never written, and names no epoch.
+            if batch.leader_epoch() != -1 || !contents(&batch).is_empty() {
+                history.written_in(place, batch.base_offset().0, batch.leader_epoch());
+            }
             while let Some(transaction) = aborted.next_if(|transaction| transaction.first_offset < batch.end_offset()) {
                 hidden.insert(transaction.producer_id);
             }
