@@ -114,8 +114,11 @@ def idle(binary: Path, size: Size) -> Iterator[Figure]:
         yield "Memory of an idle broker", f"{cluster.nodes[0].resident_mib():.0f} MiB"
     with brokers(binary, NODES) as cluster:
         cluster.settle(size.quiet_s)
+        topic = Topic(cluster.servers, "many", size.idle_partitions)
+        cluster.settle(size.quiet_s)
         # Each partition gets one record, and then the clients go.
-        Writer(Topic(cluster.servers, "many", size.idle_partitions)).check()
+        Writer(topic).check()
+        del topic
         cluster.settle(size.quiet_s)
         started, before = time.perf_counter(), [node.cpu_seconds() for node in cluster.nodes]
         time.sleep(size.watch_s)
