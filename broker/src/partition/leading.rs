@@ -26,7 +26,7 @@ struct Heir {
 impl Partition {
     /// Returns once `term` is over.
     pub(super) async fn lead(&self, term: Term) {
-        self.roll.lock().open(&self.group.roster(), self.liveness());
+        self.roll.lock().open(self.group.id(), &self.group.roster(), self.liveness());
         let reigns = async {
             let mut not_before = Instant::now();
             loop {

@@ -61,9 +61,9 @@ pub(super) struct Roll {
 
 impl Roll {
     /// At a term's start every live voter gets the benefit of the doubt, unless its node has begun another replica.
-    pub(super) fn open(&mut self, roster: &Roster, liveness: &Liveness) {
-        let voters =
-            roster.voters().into_iter().filter(|id| !roster.learners.iter().any(|other| other.node == id.node));
+    pub(super) fn open(&mut self, leader: ReplicaId, roster: &Roster, liveness: &Liveness) {
+        let has_sibling = |id: &ReplicaId| roster.learners.iter().any(|other| other.node == id.node);
+        let voters = roster.voters().into_iter().filter(|id| *id == leader || !has_sibling(id));
         let live = voters.filter_map(|id| Some((id, liveness.presence(id.node)?.session)));
         *self = Self { in_sync: live.collect(), ..Self::default() };
     }
@@ -230,6 +230,8 @@ impl Partition {
             return Some(Change::SetVoters(voters));
         }
         let is_unwanted = |id: &ReplicaId| match &duty.observed_except_by {
+            // A check-in clears a node's former replicas away, and a leader makes none.
+            _ if id.node == me.node => *id != me,
             Some(departed) => departed.contains(&id.node) && !self.liveness().is_live(id.node),
             None => !duty.voters.contains(&id.node),
         };
