@@ -230,7 +230,8 @@ impl Partition {
             return Some(Change::SetVoters(voters));
         }
         let is_unwanted = |id: &ReplicaId| match &duty.observed_except_by {
-            // A check-in clears a node's former replicas away, and a leader makes none.
+            // A leader makes no check-in, which clears a node's former replicas away. Nor may it remove itself, after
+            // finishing a change that demoted it: Raft would stop taking writes, and wait for ever for a successor.
             _ if id.node == me.node => *id != me,
             Some(departed) => departed.contains(&id.node) && !self.liveness().is_live(id.node),
             None => !duty.voters.contains(&id.node),
