@@ -123,7 +123,6 @@ impl Partition {
                         && timeout(QUORUM_PATIENCE, self.group.applied(end)).await == Ok(true)
                     {
                         self.note_caught_up();
-                        self.stir();
                     }
                 }
                 Errand::AskRelease { leader, .. } => {

@@ -87,7 +87,7 @@ impl Partition {
         let roll = self.roll.lock();
         match self.reign() {
             None => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
-            Some(_) if !roll.has_room => Err(ErrorCode::KAFKA_STORAGE_ERROR),
+            Some(_) if !roll.has_room || self.host.space.is_low() => Err(ErrorCode::KAFKA_STORAGE_ERROR),
             Some(_) if roll.voters_in_sync < min_in_sync.min(roll.voters) => Err(ErrorCode::NOT_ENOUGH_REPLICAS),
             Some(_) => Ok(()),
         }
@@ -242,6 +242,7 @@ impl Partition {
 
     pub(super) fn note_caught_up(&self) {
         if !std::mem::replace(&mut self.health.lock().has_caught_up, true) {
+            self.stir();
             self.liveness().announce();
         }
     }

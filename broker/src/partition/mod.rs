@@ -43,6 +43,9 @@ use crate::wire::ErrorCode;
 /// A leader that loses its majority resigns sooner than this. It is for nodes that are alive and do not answer.
 const QUORUM_PATIENCE: Duration = Duration::from_secs(10);
 
+/// A change of leader must not make every node unready at once, which would take them all out of service.
+const LAPSE_GRACE: Duration = Duration::from_secs(3);
+
 /// One unbroken spell as leader. Offsets that were assigned ahead mean nothing outside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reign {
@@ -141,6 +144,8 @@ impl Duty {
 /// How this replica has fared.
 struct Health {
     opened_at: Instant,
+    /// When it last ceased to be in sync under a leader.
+    lapsed_at: Option<Instant>,
     /// It has had all that was committed at some moment since it opened.
     has_caught_up: bool,
     /// What a read has found.
@@ -184,7 +189,7 @@ impl Partition {
             committed,
             leader: Mutex::new(None),
             duty: Mutex::default(),
-            health: Mutex::new(Health { opened_at: Instant::now(), has_caught_up: false, damage }),
+            health: Mutex::new(Health { opened_at: Instant::now(), lapsed_at: None, has_caught_up: false, damage }),
             roll: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             standing: tokio::sync::Mutex::default(),
@@ -206,6 +211,13 @@ impl Partition {
                 }
             }
         };
+        let lapses = async {
+            loop {
+                self.until(|| self.lapse().is_none().then_some(())).await;
+                self.until(|| self.lapse()).await;
+                self.health.lock().lapsed_at = Some(Instant::now());
+            }
+        };
         let damage = async {
             let found = self.log().damage().wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
             self.health.lock().damage = found;
@@ -216,6 +228,7 @@ impl Partition {
         tokio::select! {
             biased;
             never = damage => never,
+            never = lapses => never,
             error = self.group.watch(|| self.stir()) => Ending::Failed(error),
             () = roles => Ending::Released,
         }
@@ -278,12 +291,16 @@ impl Partition {
 
     /// Why the node must not count as ready on this replica's account.
     pub(crate) fn unreadiness(&self) -> Option<String> {
+        let is_excused = self.health.lock().lapsed_at.is_some_and(|at| at.elapsed() < LAPSE_GRACE);
+        self.damage().or_else(|| self.lapse().filter(|_| !is_excused).map(str::to_owned))
+    }
+
+    fn lapse(&self) -> Option<&'static str> {
         let id = self.group.id();
-        let Some((_, claim)) = self.liveness().leader(self.id) else { return Some("it has no leader".to_owned()) };
+        let Some((_, claim)) = self.liveness().claimant(self.id) else { return Some("it has no leader") };
         let should_vote = self.duty.lock().voters.contains(&id.node);
         let is_member = self.has_caught_up() && claim.in_sync.contains(&id);
-        let is_ready = is_member && (!should_vote || self.group.roster().is_voter(id));
-        self.damage().or_else(|| (!is_ready).then(|| "it is catching up".to_owned()))
+        (!is_member || (should_vote && !self.group.roster().is_voter(id))).then_some("it is catching up")
     }
 
     /// Checks the batch's producer, and fixes its offset and its order at once. A retry gets its first offset.
@@ -317,6 +334,7 @@ impl Partition {
         }
         let (offset, batch) = leader.sequencer.sequence(batch)?;
         if let Some(batch) = batch {
+            self.host.space.spend(batch.size());
             leader.proposals.send(Command::Batch(batch)).map_err(|_| ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
         }
         Ok((offset, self.commit_of(leader)))

@@ -55,6 +55,14 @@ pub(super) enum Reception {
     Closed,
 }
 
+pub(super) fn batch_bytes(request: &AppendEntriesRequest<Types>) -> usize {
+    let size = |entry: &EntryOf<Types>| match &entry.payload {
+        EntryPayload::Normal(Command::Batch(batch)) => batch.size(),
+        _ => 0,
+    };
+    request.entries.iter().map(size).sum()
+}
+
 fn failed(error: impl ToString) -> Refusal {
     ErrorCode::KAFKA_STORAGE_ERROR.because(error.to_string())
 }
@@ -71,10 +79,11 @@ impl<R: Replica> Group<R> {
             return Err(ErrorCode::INVALID_REQUEST.because("its entries are not consecutive"));
         }
         // A trim must get through, since it makes room.
-        let is_batch = |entry: &EntryOf<Types>| matches!(entry.payload, EntryPayload::Normal(Command::Batch(_)));
-        if request.entries.iter().any(is_batch) && self.host.space.is_exhausted() && self.takes_up_room() {
+        let bytes = batch_bytes(&request);
+        if bytes > 0 && self.host.space.is_exhausted() && self.takes_up_room() {
             return Err(failed("its disk is full"));
         }
+        self.host.space.spend(bytes);
         self.raft.append_entries(request).await.map(Appended).map_err(failed)
     }
 
@@ -103,6 +112,7 @@ impl<R: Replica> Group<R> {
         match (std::mem::take(&mut *reception), step) {
             _ if self.host.space.is_low() && self.takes_up_room() => return Err(failed("its disk is full")),
             (Reception::Receiving(_, mut arrival), TransferStep::Piece(piece)) => {
+                self.host.space.spend(piece.size());
                 arrival.add(piece).await.map_err(failed)?;
                 *reception = Reception::Receiving(number, arrival);
             }

@@ -15,14 +15,14 @@ use openraft::raft::{
     VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{EmptyNode, EntryPayload, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::election::Voting;
-use super::messages::{Append, Appended, Ballot, To, Transfer, TransferStep, Transferred};
-use super::{Command, Host, Segments, Types};
+use super::messages::{Append, Appended, Ballot, To, Transfer, TransferStep, Transferred, batch_bytes};
+use super::{Host, Segments, Types};
 use crate::log::Log;
 use crate::peers::{Call, Lane};
 use crate::types::{LogIndex, PartitionId, ReplicaId, Term};
@@ -100,11 +100,7 @@ impl Route {
         request: AppendEntriesRequest<Types>,
     ) -> BoxFuture<'static, Result<StreamAppendResult<Types>, RPCError<Types>>> {
         let (peers, log) = (&self.from.host.peers, &self.from.log);
-        let size = |entry: &openraft::Entry<_, _>| match &entry.payload {
-            EntryPayload::Normal(Command::Batch(batch)) => batch.size(),
-            _ => 0,
-        };
-        let (bytes, previous) = (request.entries.iter().map(size).sum(), request.prev_log_id);
+        let (bytes, previous) = (batch_bytes(&request), request.prev_log_id);
         let last = request.entries.last().map(|entry| entry.log_id).or(previous);
         let bytes_after = |id: Option<super::LogId>| log.bytes_from(LogIndex(id.map_or(0, |id| id.index + 1)));
         if last < request.leader_commit
