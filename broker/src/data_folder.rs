@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::{Env, FolderLock, NodeStore};
 use crate::peers::Charter;
-use crate::raft::Host;
+use crate::raft::{Host, trim_ballast};
 use crate::stored::{self, damage};
 use crate::types::ReplicaId;
 
@@ -42,6 +42,8 @@ pub(crate) fn claim(env: &Env, root: &Path, node: i32) -> io::Result<DataFolder>
     let format = root.join("format");
     let is_stamped = stored::load::<()>(disk, &format)?.is_some();
     let lock = disk.lock(&root.join("lock"))?;
+    // On a disk that is full, the rest needs its room.
+    drop(trim_ballast(disk, root, false));
     if !is_stamped {
         stored::save(disk, &format, &())?;
     }

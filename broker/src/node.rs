@@ -126,7 +126,7 @@ impl Node {
                 self.keep_time(),
                 self.transactions.keep_time(TICK),
                 self.keep_directory(charter, directory),
-                self.host.space.watch(Arc::clone(&self.host.disk), self.host.folder.clone()),
+                self.host.space.watch(Arc::clone(&self.host.disk), self.settings.data_dir.clone()),
                 cleaner::run(self.env.clone(), move || topics.replicas_with_settings()),
             );
             std::future::pending().await

@@ -144,7 +144,7 @@ impl Partition {
         }
         let turn = {
             let _standing = self.standing.lock().await;
-            let turn = self.peers().election_turn().await;
+            let turn = self.peers().election_turn(self.id).await;
             if !self.canvass(round).await || self.group.open_election().is_some() {
                 return false;
             }

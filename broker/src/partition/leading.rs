@@ -145,7 +145,7 @@ impl Partition {
                     sleep(PROBATION).await;
                 }
                 self.close_in(heir.id).await;
-                let turn = self.peers().election_turn().await;
+                let turn = self.peers().election_turn(self.id).await;
                 // This covers only what was written meanwhile.
                 timeout(HANDOVER_PATIENCE, self.close_in(heir.id)).await.map(|()| turn)
             };

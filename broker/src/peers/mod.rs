@@ -223,7 +223,11 @@ impl Peers {
         Arc::clone(&self.link(node)?.window).acquire_many_owned(bytes.min(WINDOW_BYTES) as u32).await.ok()
     }
 
-    pub(crate) async fn election_turn(&self) -> Option<OwnedSemaphorePermit> {
+    /// The broker's own partitions are few, and all else waits for them, so they need none.
+    pub(crate) async fn election_turn(&self, partition: PartitionId) -> Option<OwnedSemaphorePermit> {
+        if partition.topic.is_internal() {
+            return None;
+        }
         Arc::clone(&self.election_turns).acquire_owned().await.ok()
     }
 

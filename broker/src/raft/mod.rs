@@ -39,7 +39,7 @@ use messages::Reception;
 pub(crate) use messages::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
 use network::{Routes, Transfers};
 pub(crate) use roster::{Change, Roster};
-pub(crate) use space::Space;
+pub(crate) use space::{Space, trim_ballast};
 use storage::Storage;
 pub(crate) use storage::forget_group;
 use transfer::Segments;

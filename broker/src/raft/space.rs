@@ -1,15 +1,39 @@
 //! How much room the node's disk has left, so that writes can be refused before they fail.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use trift_config::broker::limits::{MAX_DISK_RESERVE_BYTES, MIN_DISK_RESERVE_BYTES};
 
-use crate::env::Disk;
+use crate::env::{Access, Disk};
+use crate::stored;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// The first check is in the second poll, which keeps its write out of the way of the start.
+const POLLS_PER_BALLAST_CHECK: u64 = 50;
+/// Room that is given back when something else fills the disk, since even reads need leaders, and those need votes.
+const BALLAST_BYTES: u64 = MIN_DISK_RESERVE_BYTES / 2;
+
+/// Keeps or drops the ballast in the data folder, and returns the room that is then free. Blocks.
+pub(crate) fn trim_ballast(disk: &dyn Disk, root: &Path, may_load: bool) -> io::Result<u64> {
+    let (path, free) = (root.join("ballast"), disk.free_bytes(root)?);
+    if free < BALLAST_BYTES / 2 && disk.remove_file(&path).is_ok() {
+        return disk.free_bytes(root);
+    }
+    let is_loaded =
+        || disk.open(&path, Access::Read).and_then(|mut file| file.size()).is_ok_and(|it| it == BALLAST_BYTES);
+    if may_load && (4 * BALLAST_BYTES..u64::MAX).contains(&free) && !is_loaded() {
+        // Not zeros, which some file systems keep no room for.
+        let block: Vec<_> =
+            (0..1u32 << 14).flat_map(|word| stored::checksum(&word.to_le_bytes()).to_le_bytes()).collect();
+        disk.open(&path, Access::Create)?.write_at(0, &vec![&block[..]; BALLAST_BYTES as usize / block.len()])?;
+    }
+    Ok(free)
+}
 
 pub(crate) struct Space {
     /// As last polled, less what was written since: a fast disk takes more than the reserve between two polls.
@@ -36,13 +60,14 @@ impl Space {
         self.free.load(Ordering::Relaxed) < self.reserve.load(Ordering::Relaxed) as i64 / 4
     }
 
-    /// Follows the file system that holds `folder`, for ever.
+    /// Follows the file system that holds the data folder, for ever.
     pub(crate) async fn watch(&self, disk: Arc<dyn Disk>, folder: PathBuf) {
         let (mut most_free, mut was_low) = (0, false);
-        loop {
+        for polls in 1u64.. {
             let (asked, path) = (Arc::clone(&disk), folder.clone());
             // A disk that cannot tell says so soon enough when it is written to.
-            if let Ok(free) = disk.run(move || asked.free_bytes(&path)).await {
+            if let Ok(free) = disk.run(move || trim_ballast(&*asked, &path, polls % POLLS_PER_BALLAST_CHECK == 2)).await
+            {
                 most_free = free.max(most_free);
                 let reserve = (most_free / 16).clamp(MIN_DISK_RESERVE_BYTES, MAX_DISK_RESERVE_BYTES);
                 self.free.store(free.try_into().unwrap_or(i64::MAX), Ordering::Relaxed);

@@ -151,3 +151,14 @@ async fn a_small_disk_keeps_a_small_reserve() {
         assert_eq!((space.is_low(), space.is_exhausted()), (is_low, is_exhausted), "{free_mib} MiB");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_something_else_has_filled_gets_the_ballast_back() {
+    let (lab, _client) = Lab::start().await;
+    let has_ballast = || lab.disk.paths().iter().any(|path| path.ends_with("ballast"));
+    for (free, expected) in [(1 << 30, true), (0, false), (1 << 30, true)] {
+        lab.disk.set_free_bytes(free);
+        tokio::time::sleep(std::time::Duration::from_secs(11)).await;
+        assert_eq!(has_ballast(), expected, "with {free} bytes free");
+    }
+}
