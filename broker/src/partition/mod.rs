@@ -1,12 +1,13 @@
 //! A partition: a Raft group whose entries are record batches, with a sequencer in front while this node leads.
 //!
-//! Topics' partitions and the broker's own are the same thing. This module is what requests see. `leading`,
+//! Topics' partitions and the broker's own are the same thing. This module is what requests see. `life`, `leading`,
 //! `following` and `members` are what a replica does of its own accord.
 
 mod cleaning;
 mod following;
 mod gates;
 mod leading;
+mod life;
 mod members;
 mod producers;
 mod sequencer;
@@ -21,12 +22,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use trift_config::broker::limits::MAX_UNCOMMITTED_BYTES;
 
 pub(crate) use following::{Canvass, Opinion, TakeOver};
 use gates::Gates;
 pub(crate) use gates::Opened;
+pub(crate) use life::Ending;
+use life::Health;
 use members::Roll;
 pub(crate) use members::{CheckIn, ConfirmLead, Release};
 use sequencer::Sequencer;
@@ -42,9 +45,6 @@ use crate::wire::ErrorCode;
 
 /// A leader that loses its majority resigns sooner than this. It is for nodes that are alive and do not answer.
 const QUORUM_PATIENCE: Duration = Duration::from_secs(10);
-
-/// A change of leader must not make every node unready at once, which would take them all out of service.
-const LAPSE_GRACE: Duration = Duration::from_secs(3);
 
 /// One unbroken spell as leader. Offsets that were assigned ahead mean nothing outside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,24 +141,6 @@ impl Duty {
     }
 }
 
-/// How this replica has fared.
-struct Health {
-    opened_at: Instant,
-    /// When it last ceased to be in sync under a leader.
-    lapsed_at: Option<Instant>,
-    /// It has had all that was committed at some moment since it opened.
-    has_caught_up: bool,
-    /// What a read has found.
-    damage: Option<String>,
-}
-
-/// Why a replica's work has ended.
-pub(crate) enum Ending {
-    /// Its group has let it go, so its files may be removed.
-    Released,
-    Failed(io::Error),
-}
-
 pub(crate) struct Partition {
     id: PartitionId,
     name: String,
@@ -189,55 +171,12 @@ impl Partition {
             committed,
             leader: Mutex::new(None),
             duty: Mutex::default(),
-            health: Mutex::new(Health { opened_at: Instant::now(), lapsed_at: None, has_caught_up: false, damage }),
+            health: Mutex::new(Health::new(damage)),
             roll: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             standing: tokio::sync::Mutex::default(),
             wake: host.peers.liveness.watcher(blueprint.partition),
         }))
-    }
-
-    /// Follows, stands for election and leads, for as long as the replica works and is wanted. Then call
-    /// `step_down` and `stop`.
-    pub(crate) async fn run(&self) -> Ending {
-        let roles = async {
-            loop {
-                match self.group.leading_term() {
-                    Some(term) => Box::pin(self.lead(term)).await,
-                    None => tokio::select! {
-                        _ = self.until(|| self.group.leading_term()) => {}
-                        () = Box::pin(self.follow()) => return,
-                    },
-                }
-            }
-        };
-        let lapses = async {
-            loop {
-                self.until(|| self.lapse().is_none().then_some(())).await;
-                self.until(|| self.lapse()).await;
-                self.health.lock().lapsed_at = Some(Instant::now());
-            }
-        };
-        let damage = async {
-            let found = self.log().damage().wait_for(Option::is_some).await.ok().and_then(|found| found.clone());
-            self.health.lock().damage = found;
-            self.stir();
-            self.liveness().announce();
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            never = damage => never,
-            never = lapses => never,
-            error = self.group.watch(|| self.stir()) => Ending::Failed(error),
-            () = roles => Ending::Released,
-        }
-    }
-
-    pub(crate) async fn stop(&self) {
-        if let Err(error) = self.group.stop().await {
-            tracing::debug!("partition {} did not stop cleanly: {error}", self.name);
-        }
     }
 
     fn peers(&self) -> &Peers {
@@ -279,28 +218,6 @@ impl Partition {
 
     pub(crate) fn group(&self) -> &Group<impl Replica> {
         &self.group
-    }
-
-    pub(crate) fn has_caught_up(&self) -> bool {
-        self.health.lock().has_caught_up
-    }
-
-    pub(crate) fn damage(&self) -> Option<String> {
-        self.health.lock().damage.clone()
-    }
-
-    /// Why the node must not count as ready on this replica's account.
-    pub(crate) fn unreadiness(&self) -> Option<String> {
-        let is_excused = self.health.lock().lapsed_at.is_some_and(|at| at.elapsed() < LAPSE_GRACE);
-        self.damage().or_else(|| self.lapse().filter(|_| !is_excused).map(str::to_owned))
-    }
-
-    fn lapse(&self) -> Option<&'static str> {
-        let id = self.group.id();
-        let Some((_, claim)) = self.liveness().claimant(self.id) else { return Some("it has no leader") };
-        let should_vote = self.duty.lock().voters.contains(&id.node);
-        let is_member = self.has_caught_up() && claim.in_sync.contains(&id);
-        (!is_member || (should_vote && !self.group.roster().is_voter(id))).then_some("it is catching up")
     }
 
     /// Checks the batch's producer, and fixes its offset and its order at once. A retry gets its first offset.
