@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rdkafka::Message;
 
@@ -93,9 +93,11 @@ fn a_follower_catches_up_across_retention() {
     brokers.node(ABSENT).process.stop_with("TERM");
     let missed_from = history.end();
     history.write(&brokers, (2..40).map(round));
-    eventually("the leaders have deleted records that the follower never had", || {
-        let starts = brokers.kafka.starts(TOPIC);
-        if starts.iter().all(|&start| start > missed_from) { Ok(()) } else { Err(format!("{starts:?}")) }
+    // A raised first offset is not enough: until its file goes, an entry can still be sent.
+    eventually("the others have deleted records that the follower never had", || {
+        let first_missed = round(2).remove(0).1.unwrap();
+        let left = [1, 2].map(|id| find_in_segments(&brokers.node(id).data_dir(), first_missed.as_bytes()).len());
+        if left == [0, 0] { Ok(()) } else { Err(format!("{left:?}")) }
     });
 
     let read = read_with_the_returned_node_leading(&mut brokers);
@@ -154,8 +156,11 @@ fn a_damaged_segment_is_never_served_and_is_fetched_anew() {
     history.write(&brokers, (0..12).map(round));
     let written = history.sorted(|_| true);
     let victim = brokers.kafka.leaders(TOPIC)[0];
-    let folder = brokers.node(victim).data_dir().join("broker/partitions");
-    assert!(overwrite(&folder, b"to be damaged", b"has been lost") > 0);
+    let places = find_in_segments(&brokers.node(victim).data_dir(), b"to be damaged");
+    assert!(!places.is_empty());
+    for (segment, position) in places {
+        File::options().write(true).open(segment).unwrap().write_all_at(b"has been lost", position).unwrap();
+    }
 
     // Only a read finds the damage, and the first ones may be answered from memory.
     eventually("the node rebuilds a replica", || {
@@ -169,15 +174,13 @@ fn a_damaged_segment_is_never_served_and_is_fetched_anew() {
     brokers.await_status("all is replicated", |status| status.is_healthy());
 }
 
-/// Changes bytes in place in the segments of every replica in `folder`. Gives the number of files changed.
-fn overwrite(folder: &Path, old: &[u8], new: &[u8]) -> usize {
+/// Each segment of a node that holds `wanted`, with its position there.
+fn find_in_segments(data_dir: &Path, wanted: &[u8]) -> Vec<(PathBuf, u64)> {
     let list = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let segments =
-        list(folder).flat_map(|replica| list(&replica)).filter(|file| file.extension() == Some("log".as_ref()));
-    let change = |segment| {
-        let position = fs::read(&segment).ok()?.windows(old.len()).position(|bytes| bytes == old)?;
-        File::options().write(true).open(&segment).unwrap().write_all_at(new, position as u64).unwrap();
-        Some(())
+    let files = list(&data_dir.join("broker/partitions")).flat_map(|replica| list(&replica));
+    let find = |segment: PathBuf| {
+        let position = fs::read(&segment).ok()?.windows(wanted.len()).position(|bytes| bytes == wanted)?;
+        Some((segment, position as u64))
     };
-    segments.filter_map(change).count()
+    files.filter(|file| file.extension() == Some("log".as_ref())).filter_map(find).collect()
 }
