@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, Producer
 
 from brokers import brokers, wait_until
 from server import PATIENCE_S, BenchmarkError, build_release, progress, run_or_explain
 from topics import Topic
-from writer import Writer, idempotent_producer
+from writer import Writer
 
 NODES = 3
 # Two for each node to lead.
@@ -49,10 +49,10 @@ def spread(seconds: list[float]) -> str:
 def time_first_acknowledgement(binary: Path, count: int) -> float:
     started = time.perf_counter()
     with brokers(binary, count) as cluster:
-        # A client that is refused backs off, and one that has not looked its topic up waits for a scan. Both would
-        # be the client's time.
+        # A client that is refused backs off, one that has not looked its topic up waits for a scan, and an idempotent
+        # one sleeps before it asks for its id. All would be the client's time.
         wait_until("the ports are open", lambda: all(node.is_listening() for node in cluster.nodes), every_s=0.002)
-        producer = idempotent_producer(cluster.servers)
+        producer = Producer({"bootstrap.servers": cluster.servers, "acks": "all", "linger.ms": 0, "log_level": 2})
         producer.list_topics("first", PATIENCE_S)
         outcomes: list[KafkaError | None] = []
         producer.produce("first", b"1", on_delivery=lambda error, _: outcomes.append(error))
