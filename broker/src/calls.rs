@@ -7,15 +7,16 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::cluster::{
-    Administer, AskReadiness, CatalogEnd, ClusterStatus, CreateTopic, Created, DeleteTopic, ReserveProducerIds,
+    AddPartitions, Administer, AskReadiness, CatalogEnd, ClusterStatus, Configure, CreateTopic, Created, DeleteTopic,
+    Reassign, ReserveProducerIds,
 };
 use crate::node::Node;
 use crate::partition::{Canvass, CheckIn, ConfirmLead, Opinion, Release, TakeOver};
 use crate::peers::{Call, Unsent};
 use crate::raft::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
-use crate::topics::Observe;
+use crate::topics::{Observe, Reach};
 use crate::transactions::{IsUnmarked, Marker, Verify};
-use crate::types::{LogIndex, Offset};
+use crate::types::{LogIndex, Offset, Uuid};
 use crate::wire::Refusal;
 
 macro_rules! calls {
@@ -58,6 +59,10 @@ calls! {
     24: Administer => ClusterStatus = node.controller.on_administer(call).await?;
     25: Observe => () = node.topics.on_observe(call).await?;
     26: AskReadiness => bool = node.unready().is_empty();
+    27: Reach => () = node.topics.on_reach(call).await?;
+    28: Configure => () = node.controller.on_configure(call).await?;
+    29: AddPartitions => Uuid = node.controller.on_add_partitions(call).await?;
+    30: Reassign => Vec<Result<(), Refusal>> = node.controller.on_reassign(call).await?;
 
     40: Verify => Offset = node.transactions.on_verify(call).await?;
     41: IsUnmarked => bool = node.transactions.on_is_unmarked(call).await?;

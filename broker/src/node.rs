@@ -26,6 +26,8 @@ use crate::{calls, cleaner};
 
 /// How late a session or a transaction may be found expired.
 const TICK: Duration = Duration::from_millis(100);
+/// How late an offset or a group may be found expired.
+const EXPIRY_CHECK: Duration = Duration::from_secs(60);
 /// A follower that is one to two of these behind is out of sync.
 const LAG_CHECK: Duration = Duration::from_secs(5);
 
@@ -166,7 +168,13 @@ impl Node {
                 self.replicas.running().iter().for_each(|(_, partition)| partition.drop_laggards());
             }
         };
-        tokio::join!(groups, followers);
+        let offsets = async {
+            loop {
+                sleep(EXPIRY_CHECK).await;
+                self.groups.expire(&self.topics).await;
+            }
+        };
+        tokio::join!(groups, followers, offsets);
     }
 
     /// Dials the catalog's nodes, and stores their addresses for the next start.

@@ -65,10 +65,11 @@ async fn create(node: &Node, topic: NewTopic, validate_only: bool) -> Result<Top
         true => node.topics.validate(&topic.name, layout, config.clone()).await?,
         false => node.topics.create(&topic.name, layout, config.clone()).await?,
     };
+    let config = config.under(&node.topics.defaults());
     let configs = config.describe().map(|setting| Effective {
         name: setting.name.to_owned(),
-        source: source(&setting),
-        value: Some(setting.value),
+        source: source(setting.layers[0].0),
+        value: Some(setting.layers[0].2.clone()),
         ..Default::default()
     });
     let (partitions, configs) = (partitions as i32, configs.collect());

@@ -1,19 +1,20 @@
-//! DescribeConfigs, for topics and for this broker. Defaults are included. Synonyms and documentation are not.
+//! DescribeConfigs, for topics and for this broker. Defaults and synonyms are included. Documentation is not.
 
 use trift_config::broker::limits;
 
 use super::{Api, Call, distinct};
 use crate::cluster::{NodeState, USUAL_COPIES};
 use crate::node::Node;
-use crate::topics::{Described, Kind};
+use crate::topics::{Described, Kind, Source};
 use crate::wire::{ErrorCode, Refusal, message};
 
 pub(crate) const API: Api = Api { key: 32, name: "DescribeConfigs", versions: 0..=4, flexible_from: 4 };
 
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const TOPIC: i8 = 2;
+pub(super) const BROKER: i8 = 4;
 
 const SET_ON_TOPIC: i8 = 1;
+const SET_ON_CLUSTER: i8 = 3;
 const SET_AT_START: i8 = 4;
 const DEFAULT: i8 = 5;
 
@@ -59,6 +60,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         Ok(mut configs) => {
             let keys = keys.unwrap_or_default();
             configs.retain(|setting| keys.is_empty() || keys.contains(&setting.name));
+            if !request.include_synonyms {
+                configs.iter_mut().for_each(|setting| setting.synonyms.clear());
+            }
             ResourceResult { kind, name, configs, ..Default::default() }
         }
         Err(Refusal { code, message }) => {
@@ -70,33 +74,44 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
 
 fn settings(node: &Node, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
     match kind {
-        TOPIC => Ok(node.topics.named(name)?.config.describe().map(topic_setting).collect()),
-        // The empty name asks for what was changed for all brokers while they ran, which nothing can be.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        TOPIC => Ok(node.topics.named(name)?.config.describe().map(changeable).collect()),
+        // The empty name asks for what was changed for all brokers while they ran.
+        BROKER if name.is_empty() => {
+            let defaults = node.topics.defaults().describe().into_iter().map(changeable);
+            Ok(defaults.filter(|setting| !setting.is_default).collect())
+        }
         BROKER if name == node.settings.node_id.to_string() => Ok(broker_settings(node)),
         BROKER => Err(ErrorCode::INVALID_REQUEST.because(format!("this is broker {}", node.settings.node_id))),
         _ => Err(ErrorCode::INVALID_REQUEST.because("only topics and brokers have settings")),
     }
 }
 
-pub(super) fn source(setting: &Described) -> i8 {
-    if setting.is_default { DEFAULT } else { SET_ON_TOPIC }
+pub(super) fn source(source: Source) -> i8 {
+    match source {
+        Source::Topic => SET_ON_TOPIC,
+        Source::Cluster => SET_ON_CLUSTER,
+        Source::Default => DEFAULT,
+    }
 }
 
-fn topic_setting(setting: Described) -> Setting {
+fn changeable(setting: Described) -> Setting {
+    let synonym =
+        |(from, name, value): (_, &str, _)| Synonym { name: name.to_owned(), value: Some(value), source: source(from) };
+    let synonyms: Vec<_> = setting.layers.into_iter().map(synonym).collect();
     Setting {
         name: setting.name.to_owned(),
-        is_default: setting.is_default,
-        source: source(&setting),
+        is_default: synonyms[0].source == DEFAULT,
+        source: synonyms[0].source,
         value_type: match setting.kind {
-            Kind::Flag { .. } => BOOLEAN,
+            Kind::Flag { .. } | Kind::Off => BOOLEAN,
             Kind::Int { .. } => INT,
             Kind::Long { .. } => LONG,
             Kind::Ratio { .. } => DOUBLE,
-            Kind::OneOf(_) => STRING,
-            Kind::ListOf(_) => LIST,
+            Kind::OneOf(_) | Kind::Text { .. } => STRING,
+            Kind::ListOf(_) | Kind::Replicas => LIST,
         },
-        value: Some(setting.value),
+        value: synonyms[0].value.clone(),
+        synonyms,
         ..Default::default()
     }
 }
@@ -107,10 +122,11 @@ fn broker_settings(node: &Node) -> Vec<Setting> {
         value: Some(value.to_string()),
         read_only: true,
         source: SET_AT_START,
+        synonyms: vec![Synonym { name: name.to_owned(), value: Some(value.to_string()), source: SET_AT_START }],
         value_type,
         ..Default::default()
     };
-    vec![
+    let fixed = [
         setting("auto.create.topics.enable", BOOLEAN, &node.settings.auto_create_topics),
         setting("broker.id", INT, &node.settings.node_id),
         setting(
@@ -120,10 +136,10 @@ fn broker_settings(node: &Node) -> Vec<Setting> {
         ),
         setting("group.max.session.timeout.ms", INT, &limits::MAX_SESSION_TIMEOUT.as_millis()),
         setting("group.min.session.timeout.ms", INT, &limits::MIN_SESSION_TIMEOUT.as_millis()),
-        setting("log.segment.bytes", INT, &limits::DEFAULT_SEGMENT_BYTES),
-        setting("message.max.bytes", INT, &limits::DEFAULT_MAX_BATCH_BYTES),
+        setting("log.dirs", STRING, &node.settings.data_dir.display()),
         setting("num.partitions", INT, &node.settings.default_partitions),
         setting("socket.request.max.bytes", INT, &limits::MAX_REQUEST_BYTES),
         setting("transaction.max.timeout.ms", INT, &limits::MAX_TRANSACTION_TIMEOUT.as_millis()),
-    ]
+    ];
+    fixed.into_iter().chain(node.topics.defaults().describe().into_iter().map(changeable)).collect()
 }

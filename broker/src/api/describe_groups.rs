@@ -1,4 +1,4 @@
-//! DescribeGroups. As in Kafka, an unknown group is "Dead", and only a stable one shows its assignments.
+//! DescribeGroups, for classic groups. As in Kafka, any other is "Dead", and only a stable one shows its assignments.
 
 use bytes::Bytes;
 
@@ -6,7 +6,7 @@ use super::{Api, Call, NO_OPERATIONS, distinct};
 use crate::groups::Roster;
 use crate::wire::{ErrorCode, message};
 
-pub(crate) const API: Api = Api { key: 15, name: "DescribeGroups", versions: 0..=5, flexible_from: 5 };
+pub(crate) const API: Api = Api { key: 15, name: "DescribeGroups", versions: 0..=6, flexible_from: 5 };
 
 message! {
     struct Request { groups: Vec<String>, include_operations: bool [3..] }
@@ -14,6 +14,7 @@ message! {
     struct Response { throttle_ms: i32 [1..], groups: Vec<Group> }
     struct Group {
         error: ErrorCode,
+        message: Option<String> [6..],
         id: String,
         state: String,
         protocol_type: String,
@@ -36,6 +37,10 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     for id in distinct(request.groups, String::clone) {
         response.groups.push(match call.node.groups.describe(&id).await {
             Ok(Some((state, roster))) => describe(id, state, roster),
+            Ok(None) if call.version >= 6 => {
+                let message = Some(format!("no group {id} uses the classic protocol"));
+                Group { error: ErrorCode::GROUP_ID_NOT_FOUND, message, ..describe(id, "Dead", Roster::default()) }
+            }
             Ok(None) => describe(id, "Dead", Roster::default()),
             Err(error) => Group { error, id, ..Default::default() },
         });

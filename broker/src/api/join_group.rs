@@ -1,4 +1,4 @@
-//! JoinGroup. A group's first join does not wait for more members. A static member that restarts causes a rebalance.
+//! JoinGroup. A group's first join does not wait for more members.
 
 use bytes::Bytes;
 use trift_config::broker::limits::{MAX_GROUP_PROTOCOLS, MAX_ID_BYTES, MAX_SESSION_TIMEOUT, MIN_SESSION_TIMEOUT};
@@ -48,14 +48,28 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let sent_id = request.member_id.clone();
     let member_id = if arrival == Arrival::Known { sent_id.clone() } else { new_member_id(call) };
     match join(call, request, member_id.clone(), arrival).await {
-        Ok(Roster { generation, protocol_type, protocol, leader, members }) => {
+        Ok(Roster { generation, protocol_type, protocol, mut leader, mut members, former_leader }) => {
+            let skip_assignment = former_leader.is_some();
+            // Older versions cannot tell a leader not to assign, so it is left to think that it follows.
+            if let Some(former) = former_leader.filter(|_| call.version < 9) {
+                (leader, members) = (former, Vec::new());
+            }
             let members = members.into_iter().map(|(profile, _)| Member {
                 subscription: profile.subscription(&protocol).cloned().unwrap_or_default(),
                 id: profile.id,
                 instance_id: profile.instance_id,
             });
             let (members, protocol_type) = (members.collect(), Some(protocol_type));
-            Response { generation, protocol_type, protocol, leader, member_id, members, ..Default::default() }
+            Response {
+                generation,
+                protocol_type,
+                protocol,
+                leader,
+                skip_assignment,
+                member_id,
+                members,
+                ..Default::default()
+            }
         }
         Err(error @ ErrorCode::MEMBER_ID_REQUIRED) => Response { error, member_id, ..Default::default() },
         Err(error) => Response { error, member_id: sent_id, ..Default::default() },

@@ -1,11 +1,10 @@
-//! ListGroups. Every group is of the classic type.
+//! ListGroups. A request may filter by state and by type.
 
 use super::{Api, Call};
+use crate::groups::Listing;
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 16, name: "ListGroups", versions: 0..=5, flexible_from: 3 };
-
-const CLASSIC: &str = "classic";
 
 message! {
     struct Request { states: Vec<String> [4..], types: Vec<String> [5..] }
@@ -19,12 +18,13 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let listed = call.node.groups.list().await;
     let error = ErrorCode::of(&listed);
     let groups = listed.unwrap_or_default().into_iter();
-    let groups = groups.filter(|(_, state, _)| passes(&request.states, *state) && passes(&request.types, CLASSIC));
-    let groups = groups.map(|(id, state, protocol_type)| Group {
+    let groups =
+        groups.filter(|group| passes(&request.states, group.state) && passes(&request.types, group.group_type));
+    let groups = groups.map(|Listing { id, state, protocol_type, group_type }| Group {
         id: id.to_string(),
         protocol_type,
         state: state.to_owned(),
-        group_type: CLASSIC.to_owned(),
+        group_type: group_type.to_owned(),
     });
     Response { throttle_ms: 0, error, groups: groups.collect() }
 }

@@ -9,7 +9,7 @@ use crate::node::Node;
 use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
 
-pub(crate) const API: Api = Api { key: 2, name: "ListOffsets", versions: 0..=9, flexible_from: 6 };
+pub(crate) const API: Api = Api { key: 2, name: "ListOffsets", versions: 0..=10, flexible_from: 6 };
 
 /// Each waits for a majority to confirm its leader.
 const CONCURRENT_LOOKUPS: usize = 256;
@@ -21,7 +21,7 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
 message! {
-    struct Request { replica_id: i32, read_committed: bool [2..], topics: Vec<TopicQuery> }
+    struct Request { replica_id: i32, read_committed: bool [2..], topics: Vec<TopicQuery>, timeout_ms: i32 [10..] }
     struct TopicQuery { name: String, partitions: Vec<PartitionQuery> }
     struct PartitionQuery { index: i32, current_leader_epoch: i32 [4..] = -1, timestamp: i64, max_offsets: i32 [..=0] }
 

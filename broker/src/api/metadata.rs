@@ -13,7 +13,7 @@ use crate::topics::{Topic, TopicConfig};
 use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, message};
 
-pub(crate) const API: Api = Api { key: 3, name: "Metadata", versions: 0..=12, flexible_from: 9 };
+pub(crate) const API: Api = Api { key: 3, name: "Metadata", versions: 0..=13, flexible_from: 9 };
 
 message! {
     struct Request {
@@ -31,6 +31,7 @@ message! {
         controller_id: i32 [1..] = -1,
         topics: Vec<TopicInfo>,
         cluster_operations: i32 [8..=10] = NO_OPERATIONS,
+        error: ErrorCode [13..],
     }
     struct BrokerInfo { id: i32, host: String, port: i32, rack: Option<String> [1..] }
     struct TopicInfo {

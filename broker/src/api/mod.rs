@@ -1,30 +1,44 @@
 //! Kafka's APIs, one module each. A module declares `API`, `Request`, `Response` and `handle`.
 //!
-//! Every range starts at 0, since old clients turn features off otherwise, and ends where Kafka 3.9's does, since
+//! Every range starts at 0, since old clients turn features off otherwise, and ends where Kafka 4.0's does, since
 //! some clients guess the broker's release from one API.
 
 pub(crate) mod add_offsets_to_txn;
 pub(crate) mod add_partitions_to_txn;
+pub(crate) mod alter_configs;
+pub(crate) mod alter_partition_reassignments;
 pub(crate) mod api_versions;
 pub(crate) mod cluster_admin;
+pub(crate) mod consumer_group_describe;
+pub(crate) mod consumer_group_heartbeat;
+pub(crate) mod create_partitions;
 pub(crate) mod create_topics;
 pub(crate) mod delete_groups;
 pub(crate) mod delete_records;
 pub(crate) mod delete_topics;
+pub(crate) mod describe_cluster;
 pub(crate) mod describe_configs;
 pub(crate) mod describe_groups;
+pub(crate) mod describe_log_dirs;
+pub(crate) mod describe_producers;
+pub(crate) mod describe_transactions;
+pub(crate) mod elect_leaders;
 pub(crate) mod end_txn;
 pub(crate) mod fetch;
 pub(crate) mod find_coordinator;
 mod first_batches;
 pub(crate) mod heartbeat;
+pub(crate) mod incremental_alter_configs;
 pub(crate) mod init_producer_id;
 pub(crate) mod join_group;
 pub(crate) mod leave_group;
 pub(crate) mod list_groups;
 pub(crate) mod list_offsets;
+pub(crate) mod list_partition_reassignments;
+pub(crate) mod list_transactions;
 pub(crate) mod metadata;
 pub(crate) mod offset_commit;
+pub(crate) mod offset_delete;
 pub(crate) mod offset_fetch;
 pub(crate) mod offset_for_leader_epoch;
 pub(crate) mod produce;
@@ -124,6 +138,9 @@ apis! {
     leave_group, sync_group, describe_groups, list_groups, api_versions, create_topics, delete_topics,
     init_producer_id, offset_for_leader_epoch, add_partitions_to_txn, add_offsets_to_txn, end_txn, txn_offset_commit,
     describe_configs, delete_groups, delete_records, cluster_admin,
+    consumer_group_heartbeat, consumer_group_describe, offset_delete, describe_producers, describe_transactions,
+    list_transactions, alter_configs, incremental_alter_configs, create_partitions, describe_cluster, describe_log_dirs,
+    elect_leaders, alter_partition_reassignments, list_partition_reassignments,
 }
 
 impl Api {

@@ -1,4 +1,4 @@
-//! OffsetCommit. Offsets do not expire, so the timestamps and retention times of old versions are ignored.
+//! OffsetCommit. Version 1 may say when its offsets were committed, and versions 2 to 4 how long to keep them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use trift_config::broker::limits::MAX_OFFSET_METADATA_BYTES;
 
 use super::{Api, Call};
 use crate::coordinator::committed;
-use crate::groups::{Claim, OffsetKey, Position};
+use crate::groups::{Claim, OffsetKey, Position, Terms};
 use crate::node::Node;
 use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
@@ -38,7 +38,14 @@ message! {
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let Request { group, generation, member_id, instance_id, topics, .. } = request;
+    let Request { group, generation, member_id, instance_id, retention_ms, topics } = request;
+    let timestamps = topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.timestamp);
+    let terms = Terms {
+        knows_epochs: call.version >= 9,
+        // The latest stands for all, so that none expires early.
+        committed_ms: timestamps.map(|at| if at < 0 { i64::MAX } else { at }).max().filter(|at| *at < i64::MAX),
+        retention_ms: Some(retention_ms).filter(|retention_ms| *retention_ms >= 0),
+    };
     let mut sorted = Sorted::new(&group, call.node.topics.look_up(topics.iter().map(|topic| &topic.name)).await);
     for TopicOffsets { name, partitions } in topics {
         let positions =
@@ -48,8 +55,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         sorted.add_topic(call.node, name, positions);
     }
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
-    let outcome =
-        async { committed(call.node.groups.commit_offsets(&group, claim, None, sorted.accepted).await?).await }.await;
+    let appended = call.node.groups.commit_offsets_on(terms, &group, claim, None, sorted.accepted);
+    let outcome = async { committed(appended.await?).await }.await;
     Response { throttle_ms: 0, topics: with_outcome(sorted.results, outcome) }
 }
 

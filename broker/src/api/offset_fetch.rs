@@ -46,25 +46,34 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     if call.version < 8 {
         let GroupResult { topics, error, .. } =
-            read(call.node, request.group, request.topics, request.require_stable).await;
+            read(call.node, request.group, None, request.topics, request.require_stable).await;
         return Response { topics, error, ..Default::default() };
     }
     let mut response = Response::default();
     for query in distinct(request.groups, |query| query.group.clone()) {
-        response.groups.push(read(call.node, query.group, query.topics, request.require_stable).await);
+        // Tools give neither an id nor an epoch.
+        let member = Some((query.member_id.as_deref().unwrap_or_default(), query.member_epoch));
+        let member = member.filter(|(id, epoch)| !id.is_empty() || *epoch >= 0);
+        response.groups.push(read(call.node, query.group, member, query.topics, request.require_stable).await);
     }
     response
 }
 
 /// With no `wanted`, reads every offset that the group has.
-async fn read(node: &Node, group: String, wanted: Option<Vec<TopicQuery>>, require_stable: bool) -> GroupResult {
+async fn read(
+    node: &Node,
+    group: String,
+    member: Option<(&str, i32)>,
+    wanted: Option<Vec<TopicQuery>>,
+    require_stable: bool,
+) -> GroupResult {
     let shared_group: Arc<str> = group.as_str().into();
     // "No offset" makes a consumer start over, so it must not come from a topic that this node has yet to hear of.
     let looked_up = match &wanted {
         Some(queries) => node.topics.look_up(queries.iter().map(|query| &query.name)).await,
         None => node.topics.refresh().await,
     };
-    let found = node.groups.read_offsets(&group, |offsets| {
+    let found = node.groups.read_offsets(&group, member, |offsets| {
         let queries = wanted.clone().unwrap_or_else(|| everything(node, offsets, &group));
         answer(queries, |name, index| {
             let blank = PartitionResult { index, ..Default::default() };

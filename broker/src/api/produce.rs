@@ -13,11 +13,14 @@ use crate::batch::Batch;
 use crate::node::Node;
 use crate::partition::Commit;
 use crate::topics::Topic;
-
+use crate::transactions::Protocol;
 use crate::types::Offset;
 use crate::wire::{ErrorCode, Refusal, message};
 
-pub(crate) const API: Api = Api { key: 0, name: "Produce", versions: 0..=11, flexible_from: 9 };
+pub(crate) const API: Api = Api { key: 0, name: "Produce", versions: 0..=12, flexible_from: 9 };
+
+/// From this version a transactional batch adds its partition to the transaction.
+const IMPLICIT_FROM: i16 = 12;
 
 /// Kafka ignores the timeout unless `acks=all`, so some clients send 0.
 const MIN_WAIT: Duration = Duration::from_secs(1);
@@ -43,6 +46,7 @@ message! {
 
 struct Appended {
     base_offset: Offset,
+    append_time_ms: Option<i64>,
     log_start_offset: Offset,
     commit: Commit,
 }
@@ -62,7 +66,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         for data in partitions {
             let (index, turn) = (data.index, Turn::of(&data.records));
             let overtaking = turn.filter(|turn| failed.is_overtaken_by(&name, index, *turn));
-            let appended = append(call.node, &topic, data, transactional_id.as_deref(), overtaking).await;
+            let appended = append(call, &topic, data, transactional_id.as_deref(), overtaking).await;
             let outcome = appended.as_ref().map_or_else(|refusal| refusal.code, |_| ErrorCode::NONE);
             turn.inspect(|turn| failed.note(&name, index, *turn, outcome));
             appends.push((index, turn, appended));
@@ -82,10 +86,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         for (name, appends) in pending {
             let mut partitions = Vec::with_capacity(appends.len());
             for (index, turn, appended) in appends {
-                partitions.push(match confirm(appended, deadline).await {
-                    Ok((base_offset, log_start_offset)) => {
-                        PartitionResult { index, base_offset, log_start_offset, ..Default::default() }
-                    }
+                partitions.push(match confirm(index, appended, deadline).await {
+                    Ok(result) => result,
                     Err(Refusal { code, message }) => {
                         if let Some(turn) = turn.filter(|_| code == ErrorCode::REQUEST_TIMED_OUT) {
                             failed.note(&name, index, turn, code);
@@ -102,13 +104,13 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
 }
 
 async fn append(
-    node: &Node,
+    call: &Call<'_>,
     topic: &Result<Arc<Topic>, ErrorCode>,
     data: PartitionData,
     transactional_id: Option<&str>,
     overtaking: Option<Turn>,
 ) -> Result<Appended, Refusal> {
-    let topic = topic.as_ref().map_err(|code| *code)?;
+    let (node, topic) = (call.node, topic.as_ref().map_err(|code| *code)?);
     let partition = node.topics.replica(topic, data.index)?;
     let batch = check(node, topic, data.records).await?;
     let (records, bytes) = (batch.offset_count() as u64, batch.size() as u64);
@@ -121,17 +123,24 @@ async fn append(
     {
         return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because("an earlier batch has yet to be sent again"));
     }
+    let append_time_ms = topic.config.uses_append_time().then(|| node.env.clock.unix_ms());
+    let batch = match append_time_ms {
+        Some(now_ms) => batch.stamped(now_ms),
+        None => batch,
+    };
     let (base_offset, commit) = match batch.producer().filter(|_| batch.is_transactional()) {
         None => partition.append(batch)?,
         Some(producer) => {
             let id = transactional_id.ok_or(ErrorCode::INVALID_TXN_STATE)?;
             let append = |reign| std::future::ready(partition.append_in(reign, batch));
-            node.transactions.while_open(id, producer, &partition, append).await?
+            node.transactions
+                .while_open(id, producer, Protocol::of(call.version, IMPLICIT_FROM), &partition, append)
+                .await?
         }
     };
     node.metrics.produced_records.inc_by(records);
     node.metrics.produced_bytes.inc_by(bytes);
-    Ok(Appended { base_offset, log_start_offset: partition.bounds().start, commit })
+    Ok(Appended { base_offset, append_time_ms, log_start_offset: partition.bounds().start, commit })
 }
 
 async fn check(node: &Node, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusal> {
@@ -150,9 +159,14 @@ async fn check(node: &Node, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusa
     checked.unwrap_or_else(|_| Err(ErrorCode::INVALID_RECORD.because("the batch cannot be decompressed")))
 }
 
-/// Waits for the commit, and returns the batch's offset and the log's start.
-async fn confirm(appended: Result<Appended, Refusal>, deadline: Instant) -> Result<(Offset, Offset), Refusal> {
-    let Appended { base_offset, log_start_offset, commit } = appended?;
+/// Waits for the commit.
+async fn confirm(
+    index: i32,
+    appended: Result<Appended, Refusal>,
+    deadline: Instant,
+) -> Result<PartitionResult, Refusal> {
+    let Appended { base_offset, append_time_ms, log_start_offset, commit } = appended?;
     timeout_at(deadline, commit.wait()).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))?;
-    Ok((base_offset, log_start_offset))
+    let append_time_ms = append_time_ms.unwrap_or(-1);
+    Ok(PartitionResult { index, base_offset, append_time_ms, log_start_offset, ..Default::default() })
 }

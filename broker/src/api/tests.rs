@@ -42,51 +42,67 @@ fn compare<Ours: Wire + Sample, Theirs: Message + Decodable + Encodable>(api: &A
 
 macro_rules! compare_all {
     ($($module:ident: $theirs:ident),* $(,)?) => {
-        [$({
+        $(#[test]
+        fn $module() {
             type Theirs = kafka::$theirs;
             let api = &$module::API;
             assert_eq!(api.key, Theirs::KEY);
-            assert!(*api.versions.end() <= Theirs::VERSIONS.max, "{}", api.name);
+            assert!(*api.versions.end() <= Theirs::VERSIONS.max);
             for version in Theirs::VERSIONS.min..=*api.versions.end() {
-                assert_eq!(version >= api.flexible_from, Theirs::header_version(version) == 2, "{}", api.name);
+                assert_eq!(version >= api.flexible_from, Theirs::header_version(version) == 2);
             }
             compare::<$module::Request, Theirs>(api);
             compare::<$module::Response, <Theirs as Request>::Response>(api);
-        }),*].len()
+        })*
+
+        #[test]
+        fn every_api_but_our_own_is_compared() {
+            let compared = [$($module::API.key),*];
+            assert!(ALL.iter().all(|api| compared.contains(&api.key) != (api.key == cluster_admin::API.key)));
+        }
     };
 }
 
-#[test]
-fn every_message_matches_kafkas_schema() {
-    let compared = compare_all! {
-        produce: ProduceRequest,
-        fetch: FetchRequest,
-        list_offsets: ListOffsetsRequest,
-        metadata: MetadataRequest,
-        offset_commit: OffsetCommitRequest,
-        offset_fetch: OffsetFetchRequest,
-        find_coordinator: FindCoordinatorRequest,
-        join_group: JoinGroupRequest,
-        heartbeat: HeartbeatRequest,
-        leave_group: LeaveGroupRequest,
-        sync_group: SyncGroupRequest,
-        describe_groups: DescribeGroupsRequest,
-        list_groups: ListGroupsRequest,
-        api_versions: ApiVersionsRequest,
-        create_topics: CreateTopicsRequest,
-        delete_topics: DeleteTopicsRequest,
-        init_producer_id: InitProducerIdRequest,
-        offset_for_leader_epoch: OffsetForLeaderEpochRequest,
-        add_partitions_to_txn: AddPartitionsToTxnRequest,
-        add_offsets_to_txn: AddOffsetsToTxnRequest,
-        end_txn: EndTxnRequest,
-        txn_offset_commit: TxnOffsetCommitRequest,
-        describe_configs: DescribeConfigsRequest,
-        delete_records: DeleteRecordsRequest,
-        delete_groups: DeleteGroupsRequest,
-    };
-    // Kafka has no schema for our own API.
-    assert_eq!(compared, ALL.iter().filter(|api| api.key != cluster_admin::API.key).count());
+compare_all! {
+    produce: ProduceRequest,
+    fetch: FetchRequest,
+    list_offsets: ListOffsetsRequest,
+    metadata: MetadataRequest,
+    offset_commit: OffsetCommitRequest,
+    offset_fetch: OffsetFetchRequest,
+    find_coordinator: FindCoordinatorRequest,
+    join_group: JoinGroupRequest,
+    heartbeat: HeartbeatRequest,
+    leave_group: LeaveGroupRequest,
+    sync_group: SyncGroupRequest,
+    describe_groups: DescribeGroupsRequest,
+    list_groups: ListGroupsRequest,
+    api_versions: ApiVersionsRequest,
+    create_topics: CreateTopicsRequest,
+    delete_topics: DeleteTopicsRequest,
+    init_producer_id: InitProducerIdRequest,
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest,
+    add_partitions_to_txn: AddPartitionsToTxnRequest,
+    add_offsets_to_txn: AddOffsetsToTxnRequest,
+    end_txn: EndTxnRequest,
+    txn_offset_commit: TxnOffsetCommitRequest,
+    describe_configs: DescribeConfigsRequest,
+    delete_records: DeleteRecordsRequest,
+    delete_groups: DeleteGroupsRequest,
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
+    consumer_group_describe: ConsumerGroupDescribeRequest,
+    offset_delete: OffsetDeleteRequest,
+    describe_producers: DescribeProducersRequest,
+    describe_transactions: DescribeTransactionsRequest,
+    list_transactions: ListTransactionsRequest,
+    alter_configs: AlterConfigsRequest,
+    incremental_alter_configs: IncrementalAlterConfigsRequest,
+    create_partitions: CreatePartitionsRequest,
+    describe_cluster: DescribeClusterRequest,
+    describe_log_dirs: DescribeLogDirsRequest,
+    elect_leaders: ElectLeadersRequest,
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest,
+    list_partition_reassignments: ListPartitionReassignmentsRequest,
 }
 
 #[test]

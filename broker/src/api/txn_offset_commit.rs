@@ -4,11 +4,14 @@ use super::offset_commit::{Sorted, TopicResult, with_outcome};
 use super::{Api, Call};
 use crate::coordinator::committed;
 use crate::groups::{Claim, Position};
-
+use crate::transactions::Protocol;
 use crate::types::{Offset, Producer};
 use crate::wire::{ErrorCode, message};
 
-pub(crate) const API: Api = Api { key: 28, name: "TxnOffsetCommit", versions: 0..=4, flexible_from: 3 };
+pub(crate) const API: Api = Api { key: 28, name: "TxnOffsetCommit", versions: 0..=5, flexible_from: 3 };
+
+/// From this version the request adds the group's partition to the transaction.
+const IMPLICIT_FROM: i16 = 5;
 
 message! {
     struct Request {
@@ -40,7 +43,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let outcome = async {
         let partition = call.node.replicas.get(groups.partition_of(&group)?)?;
         let append = |reign| groups.commit_offsets(&group, claim, Some((producer, reign)), sorted.accepted);
-        committed(call.node.transactions.while_open(&transactional_id, producer, &partition, append).await?).await
+        let (transactions, protocol) = (&call.node.transactions, Protocol::of(call.version, IMPLICIT_FROM));
+        committed(transactions.while_open(&transactional_id, producer, protocol, &partition, append).await?).await
     };
     let outcome = outcome.await.map_err(|code| match code {
         ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,

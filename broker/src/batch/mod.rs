@@ -132,6 +132,23 @@ impl Batch {
         self.leader_epoch = term.leader_epoch();
     }
 
+    /// The batch with `now_ms` as the time of all its records. They keep their bytes: readers go by the header.
+    pub(crate) fn stamped(self, now_ms: i64) -> Self {
+        let mut bytes = self.bytes.to_vec();
+        let attributes = self.attributes() | LOG_APPEND_TIME;
+        bytes[at::ATTRIBUTES..at::LAST_OFFSET_DELTA].copy_from_slice(&attributes.to_be_bytes());
+        bytes[at::MAX_TIMESTAMP..at::PRODUCER_ID].copy_from_slice(&now_ms.to_be_bytes());
+        let checksum = checksum(&bytes[at::ATTRIBUTES..]);
+        bytes[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
+        Self { max_timestamp: now_ms, bytes: bytes.into(), ..self }
+    }
+
+    /// The record with the time that a consumer sees.
+    fn timed<'a>(&self, record: Record<'a>) -> Record<'a> {
+        let is_stamped = self.attributes() & LOG_APPEND_TIME != 0;
+        if is_stamped { Record { timestamp: self.max_timestamp, ..record } } else { record }
+    }
+
     /// The batch as it is stored and served, in two parts.
     pub(crate) fn parts(&self) -> ([u8; PREFIX_BYTES], &[u8]) {
         let mut prefix = self.field(0);
@@ -213,7 +230,7 @@ impl Batch {
         while !unread.is_empty() {
             let (record, rest) =
                 records::split_first(unread, base_timestamp).ok_or_else(|| invalid("a record is malformed"))?;
-            visit(record)?;
+            visit(self.timed(record))?;
             unread = rest;
         }
         Ok(())

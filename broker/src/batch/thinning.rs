@@ -16,6 +16,7 @@ impl Batch {
         while !unread.is_empty() {
             let (record, rest) = records::split_first(unread, i64::from_be_bytes(base_timestamp))
                 .ok_or_else(|| invalid("a record is malformed"))?;
+            let record = self.timed(record);
             if keep(&record) {
                 kept.extend_from_slice(&unread[..unread.len() - rest.len()]);
                 count += 1;

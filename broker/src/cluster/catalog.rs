@@ -9,7 +9,7 @@ use trift_config::broker::limits::MAX_TOPIC_NAME_BYTES;
 use super::placement::{self, Racks};
 use crate::coordinator::{Machine, Origin, Record};
 use crate::peers::{Charter, NodeInfo};
-use crate::topics::TopicConfig;
+use crate::topics::{BrokerDefaults, TopicConfig};
 use crate::types::{PartitionId, ReplicaId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
@@ -21,6 +21,7 @@ pub(crate) enum Key {
     Node(i32),
     ProducerIds,
     Topic(Uuid),
+    Defaults,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +29,7 @@ pub(crate) enum Value {
     Node(NodeRecord),
     ProducerIdsReservedBelow(i64),
     Topic(TopicRecord),
+    Defaults(BrokerDefaults),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +54,14 @@ pub(crate) struct Placement {
     pub(crate) replicas: Vec<i32>,
     /// The group's first voters, which never change.
     pub(crate) founders: Vec<ReplicaId>,
+    /// Where it was before a reassignment that is still under way. Empty otherwise.
+    pub(crate) moved_from: Vec<i32>,
+}
+
+impl Placement {
+    pub(super) fn new(replicas: Vec<i32>, founders: Vec<ReplicaId>) -> Self {
+        Self { replicas, founders, moved_from: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,8 +70,10 @@ pub(crate) struct TopicRecord {
     pub(crate) name: String,
     pub(crate) partitions: Vec<Placement>,
     pub(crate) config: TopicConfig,
-    /// Its creator chose the nodes, so a replica moves only off one that is drained.
+    /// A client chose the nodes, so a replica moves only off one that is drained.
     pub(crate) is_pinned: bool,
+    /// The call that last added partitions, so that a repeat is known for one.
+    pub(crate) grown_by: Option<Uuid>,
     /// A deleted topic keeps its record, as files are removed only on such proof and never for being unknown.
     pub(crate) is_deleted: bool,
 }
@@ -71,13 +83,13 @@ impl TopicRecord {
     pub(crate) fn first_metadata(charter: &Charter) -> Self {
         let voters = placement::internal_copies(Uuid::METADATA, charter.founders.len());
         let founders: Vec<_> = charter.founders[..voters].iter().map(|founder| founder.id).collect();
-        let placement = Placement { replicas: founders.iter().map(|id| id.node).collect(), founders };
+        let placement = Placement::new(founders.iter().map(|id| id.node).collect(), founders);
         Self::internal(Uuid::METADATA, "metadata", vec![placement])
     }
 
     pub(super) fn internal(id: Uuid, name: &str, partitions: Vec<Placement>) -> Self {
         let (name, config) = (name.to_owned(), TopicConfig::internal());
-        Self { id, name, partitions, config, is_pinned: false, is_deleted: false }
+        Self { id, name, partitions, config, is_pinned: false, grown_by: None, is_deleted: false }
     }
 
     pub(crate) fn placements(&self) -> impl Iterator<Item = (PartitionId, &Placement)> {
@@ -99,6 +111,7 @@ impl NodeRecord {
 pub(crate) struct Catalog {
     pub(crate) nodes: BTreeMap<i32, NodeRecord>,
     pub(crate) topics: BTreeMap<Uuid, TopicRecord>,
+    pub(crate) defaults: Option<BrokerDefaults>,
     pub(super) producer_ids_reserved_below: i64,
 }
 
@@ -111,6 +124,7 @@ impl Machine for Catalog {
             Some(Value::Node(node)) => drop(self.nodes.insert(node.info.id.node, node)),
             Some(Value::ProducerIdsReservedBelow(end)) => self.producer_ids_reserved_below = end,
             Some(Value::Topic(topic)) => drop(self.topics.insert(topic.id, topic)),
+            Some(Value::Defaults(defaults)) => self.defaults = Some(defaults),
             None => {}
         }
     }
@@ -120,6 +134,17 @@ impl Catalog {
     /// The topics that clients see.
     pub(super) fn client_topics(&self) -> impl Iterator<Item = &TopicRecord> {
         self.topics.values().filter(|topic| !topic.is_deleted && !topic.id.is_internal())
+    }
+
+    pub(super) fn client_topic(&self, name: &str) -> Result<&TopicRecord, Refusal> {
+        let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic {name}"));
+        self.client_topics().find(|topic| topic.name == name).ok_or_else(unknown)
+    }
+
+    /// A new partition on `replicas`, which must be known nodes.
+    pub(super) fn found(&self, replicas: Vec<i32>) -> Placement {
+        let founders = replicas.iter().map(|node| self.nodes[node].info.id).collect();
+        Placement::new(replicas, founders)
     }
 
     /// The nodes that take replicas.

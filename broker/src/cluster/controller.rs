@@ -1,7 +1,6 @@
 //! The controller, which is whoever leads the metadata partition. It only writes down where partitions should be:
 //! each node reads that, and each partition's leader brings it about.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use trift_config::broker::limits::MAX_PARTITIONS;
 
+use super::amendments::{self, AddPartitions, Configure, Reassign};
 use super::catalog::{Key, Value};
 use super::placement::{self, Load, USUAL_COPIES};
 use super::status::{self, ClusterStatus};
@@ -128,6 +128,7 @@ impl Controller {
             if let Ok(catalog) = self.catalog.get(0).await {
                 // What fails is tried again in the next round, here or by the next controller.
                 let _ = catalog.with(|turn| self.enrol(turn).and_then(|()| complete_removals(turn, liveness)));
+                let _ = catalog.with(|turn| complete_moves(turn, liveness));
                 // A node that has missed the last commit would otherwise wait for the next.
                 if let Ok(metadata) = self.replicas.get(PartitionId::METADATA) {
                     metadata.group().heartbeat().await;
@@ -164,6 +165,22 @@ impl Controller {
         .await
     }
 
+    pub(crate) async fn on_configure(&self, call: Configure) -> Result<(), Refusal> {
+        self.decide(|catalog| Ok(((), amendments::configure(catalog, &call)?))).await
+    }
+
+    pub(crate) async fn on_add_partitions(&self, call: AddPartitions) -> Result<Uuid, Refusal> {
+        self.decide(|catalog| {
+            let topic = amendments::grown(catalog, &call, |node| !self.peers.liveness.is_live(node))?;
+            Ok((topic.id, call.id.map(|_| topic.into_record()).into_iter().collect()))
+        })
+        .await
+    }
+
+    pub(crate) async fn on_reassign(&self, call: Reassign) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        self.decide(|catalog| amendments::reassign(catalog, call)).await
+    }
+
     pub(crate) async fn on_reserve_producer_ids(&self) -> Result<Range<i64>, Refusal> {
         self.decide(|catalog| {
             let start = catalog.producer_ids_reserved_below;
@@ -197,7 +214,7 @@ fn founding_records(charter: &Charter) -> Vec<Record<Catalog>> {
         let counts = (COORDINATOR_PARTITIONS, placement::internal_copies(id, founders.len()));
         let placed = placement::place(&racks, &mut Load::of(&topics), counts, |_| false).into_iter().map(|replicas| {
             let founders = founders.iter().map(|info| info.id).filter(|id| replicas.contains(&id.node)).collect();
-            Placement { replicas, founders }
+            Placement::new(replicas, founders)
         });
         topics.push(TopicRecord::internal(id, name, placed.collect()));
     }
@@ -211,9 +228,8 @@ fn new_topic(catalog: &Catalog, liveness: &Liveness, call: CreateTopic) -> Resul
         return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("topic {name} already exists")));
     }
     let (racks, is_pinned) = (catalog.active(), matches!(layout, Layout::Pinned(_)));
-    let too_many = || ErrorCode::INVALID_PARTITIONS.because(format!("a node holds up to {MAX_PARTITIONS} partitions"));
     let placed = match layout {
-        Layout::Counts { partitions, .. } if partitions > MAX_PARTITIONS => return Err(too_many()),
+        Layout::Counts { partitions, .. } if partitions > MAX_PARTITIONS => return Err(amendments::too_many()),
         Layout::Counts { partitions, copies } => {
             let (copies, nodes) = (copies.unwrap_or(racks.len().min(USUAL_COPIES)), racks.len());
             if !(1..=nodes).contains(&copies) {
@@ -224,29 +240,14 @@ fn new_topic(catalog: &Catalog, liveness: &Liveness, call: CreateTopic) -> Resul
             placement::place(&racks, &mut Load::of(catalog.client_topics()), (partitions, copies), is_down)
         }
         Layout::Pinned(placed) => {
-            let is_valid = |replicas: &Vec<i32>| {
-                let known: BTreeSet<_> = replicas.iter().filter(|node| racks.contains_key(node)).collect();
-                !known.is_empty() && known.len() == replicas.len() && replicas.len() == placed[0].len()
-            };
-            if !placed.iter().all(is_valid) {
-                let nodes: Vec<_> = racks.keys().collect();
-                let rule = format!("give each partition the same number of different brokers, out of {nodes:?}");
-                return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(rule));
-            }
+            amendments::check_assignments(&racks, &placed, placed.first().map_or(0, Vec::len))?;
             placed
         }
     };
-    let partitions = placed.into_iter().map(|replicas| Placement {
-        founders: replicas.iter().map(|node| catalog.nodes[node].info.id).collect(),
-        replicas,
-    });
+    let partitions = placed.into_iter().map(|replicas| catalog.found(replicas));
     let (id, partitions) = (id.unwrap_or_default(), partitions.collect());
-    let topic = TopicRecord { id, name, partitions, config, is_pinned, is_deleted: false };
-    let load = Load::of(catalog.client_topics().chain([&topic]));
-    if topic.partitions.len() > MAX_PARTITIONS || racks.keys().any(|node| load.replicas(*node) > MAX_PARTITIONS as i64)
-    {
-        return Err(too_many());
-    }
+    let topic = TopicRecord { id, name, partitions, config, is_pinned, grown_by: None, is_deleted: false };
+    amendments::check_room(catalog, &topic)?;
     Ok(topic)
 }
 
@@ -274,6 +275,14 @@ fn act_on_node(catalog: &Catalog, action: NodeAction, id: i32) -> Result<Vec<Rec
         }
     }
     Ok(catalog.with_node(NodeRecord { info: node.info.clone(), state }))
+}
+
+/// Ends each reassignment whose partition has the voters that it should.
+fn complete_moves(turn: &mut Turn<'_, Catalog>, liveness: &Liveness) -> Result<(), ErrorCode> {
+    let voters = |id| liveness.claimant(id).map(|(_, claim)| claim.voters.clone());
+    let settled = turn.machine.client_topics().filter_map(|topic| amendments::settled(topic, voters));
+    let records: Vec<_> = settled.map(TopicRecord::into_record).collect();
+    if records.is_empty() { Ok(()) } else { turn.write(None, records) }
 }
 
 fn complete_removals(turn: &mut Turn<'_, Catalog>, liveness: &Liveness) -> Result<(), ErrorCode> {

@@ -1,11 +1,13 @@
 //! The cluster as a whole: how it forms, what its catalog says, and the controller that decides it.
 
+mod amendments;
 mod catalog;
 mod controller;
 mod founding;
 mod placement;
 mod status;
 
+pub(crate) use amendments::{AddPartitions, Configure, Reassign};
 pub(crate) use catalog::{Catalog, NodeRecord, NodeState, Placement, TopicRecord, check_name};
 pub(crate) use controller::{
     Administer, CatalogEnd, Controller, CreateTopic, Created, DeleteTopic, Layout, NodeAction, ReserveProducerIds,

@@ -97,10 +97,21 @@ impl Scales<'_> {
 pub(super) fn place(
     racks: &Racks,
     total: &mut Load,
+    counts: (usize, usize),
+    is_down: impl Fn(i32) -> bool,
+) -> Vec<Vec<i32>> {
+    place_more(racks, Load::default(), total, counts, is_down)
+}
+
+/// Like `place`, for a topic that already has the load `topic`.
+pub(super) fn place_more(
+    racks: &Racks,
+    topic: Load,
+    total: &mut Load,
     (partitions, copies): (usize, usize),
     is_down: impl Fn(i32) -> bool,
 ) -> Vec<Vec<i32>> {
-    let mut scales = Scales { racks, topic: Load::default(), total };
+    let mut scales = Scales { racks, topic, total };
     let place_one = |_| {
         let by_need = |node: &i32| (is_down(*node), scales.leader_cost(*node), scales.replica_cost(*node, &[]));
         let mut replicas: Vec<_> = racks.keys().copied().min_by_key(by_need).into_iter().collect();
@@ -170,7 +181,7 @@ mod tests {
         let mut total = Load::default();
         let topic = |number: u128| {
             let placed = place(racks, &mut total, (random.random_range(1..30), random.random_range(1..=3)), |_| false);
-            let partitions = placed.into_iter().map(|replicas| Placement { replicas, founders: Vec::new() });
+            let partitions = placed.into_iter().map(|replicas| Placement::new(replicas, Vec::new()));
             TopicRecord::internal(Uuid(100 + number), "t", partitions.collect())
         };
         (0..8).map(topic).collect()

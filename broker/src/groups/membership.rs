@@ -9,67 +9,17 @@
 //! Subscriptions and assignments are opaque bytes.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use trift_config::broker::limits::MAX_GROUP_MEMBERS;
 
+use super::roster::{Arrival, Claim, Profile, Roster};
 use crate::wire::ErrorCode;
 
 /// Names a JoinGroup or SyncGroup request that waits for its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(pub(super) u64);
-
-/// What a member says of itself when it joins.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Profile {
-    pub(crate) id: String,
-    pub(crate) instance_id: Option<String>,
-    pub(crate) client_id: String,
-    pub(crate) client_host: String,
-    pub(crate) session_timeout: Duration,
-    pub(crate) rebalance_timeout: Duration,
-    /// Each protocol's name and subscription, in order of preference.
-    pub(crate) protocols: Vec<(String, Bytes)>,
-}
-
-impl Profile {
-    pub(crate) fn subscription(&self, protocol: &str) -> Option<&Bytes> {
-        self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, subscription)| subscription)
-    }
-}
-
-/// Who a request claims to come from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim<'a> {
-    pub(crate) generation: i32,
-    pub(crate) member_id: &'a str,
-    pub(crate) instance_id: Option<&'a str>,
-}
-
-/// How a joining member came by its id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Arrival {
-    /// It sent the id.
-    Known,
-    /// The id was made for this request.
-    New,
-    /// As `New`, but it must come back with the id, so that lost answers leave no ghosts (KIP-394).
-    NewUnconfirmed,
-}
-
-/// A generation of a group. It is stored once assigned, so that members carry on across a restart.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Roster {
-    pub(crate) generation: i32,
-    pub(crate) protocol_type: String,
-    pub(crate) protocol: String,
-    pub(crate) leader: String,
-    /// Each with its assignment. In an answer, only those that the receiver needs.
-    pub(crate) members: Vec<(Profile, Bytes)>,
-}
 
 /// What a step leaves for its driver to do: store the roster if told to, and only then send the answers.
 #[derive(Debug, Default)]
@@ -119,7 +69,7 @@ pub(super) struct Membership {
 impl Membership {
     /// Picks up a stored generation. Every member gets a full session to show up.
     pub(super) fn resume(now: Instant, roster: Roster) -> Self {
-        let Roster { generation, protocol_type, protocol, leader, members } = roster;
+        let Roster { generation, protocol_type, protocol, leader, members, .. } = roster;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
         let members = members.into_iter();
         let members =
@@ -158,6 +108,7 @@ impl Membership {
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
             members: members.iter().map(|member| (member.profile.clone(), member.assignment.clone())).collect(),
+            former_leader: None,
         }
     }
 
@@ -215,6 +166,19 @@ impl Membership {
             effects.answers.push((ticket, Ok(self.join_answer(index))));
             return Ok(());
         }
+        if let Some(index) = place
+            && protocol_type == self.protocol_type
+            && self.is_plain_restart(index, &profile)
+        {
+            let member = &mut self.members[index];
+            member.last_heard = now;
+            let former = std::mem::replace(&mut member.profile, profile).id;
+            let former_leader =
+                (former == self.leader).then(|| std::mem::replace(&mut self.leader, member.profile.id.clone()));
+            effects.store = Some(self.roster());
+            effects.answers.push((ticket, Ok(Roster { former_leader, ..self.join_answer(index) })));
+            return Ok(());
+        }
         self.protocol_type = protocol_type;
         let index = place.unwrap_or(self.members.len());
         let member = Member { profile, assignment: Bytes::new(), last_heard: now, waiting: None };
@@ -250,6 +214,15 @@ impl Membership {
             Phase::Stable => is_unchanged && profile.id != self.leader,
             Phase::Empty | Phase::Joining { .. } => false,
         }
+    }
+
+    /// Whether a static member's successor can carry on with its assignment, unnoticed by the others.
+    fn is_plain_restart(&self, index: usize, profile: &Profile) -> bool {
+        let known = &self.members[index].profile;
+        let offers_the_same =
+            known.protocols.iter().map(|(name, _)| name).eq(profile.protocols.iter().map(|(name, _)| name));
+        let is_unchanged = offers_the_same && profile.subscribes_as(known, &self.protocol_type, &self.protocol);
+        self.phase == Phase::Stable && known.id != profile.id && is_unchanged
     }
 
     fn join_answer(&self, index: usize) -> Roster {

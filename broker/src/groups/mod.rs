@@ -1,37 +1,56 @@
 //! The group coordinator. This module is the driver: it brings the clock, the log and the waiting requests to the
 //! state machines beside it.
 
+pub(crate) mod consumer;
+mod expiry;
+mod heartbeats;
 mod membership;
 mod offsets;
+mod roster;
 mod shard;
 
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use trift_config::broker::limits::MAX_ID_BYTES;
 
-pub(crate) use membership::{Arrival, Claim, Profile, Roster};
+use expiry::{Fate, Interest, Stamp};
 use membership::{Effects, Membership, Ticket};
 pub(crate) use offsets::{OffsetKey, Offsets, Position};
-use shard::{GroupShard, Key, Value};
+pub(crate) use roster::{Arrival, Claim, Profile, Roster};
+pub(crate) use shard::Listing;
+use shard::{Committer, GroupShard, Key, Value};
 
 use crate::batch::Batch;
 use crate::cluster::COORDINATOR_PARTITIONS;
-use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
-use crate::env::Env;
+use crate::coordinator::{Coordinator, Record, Shards, Turn, committed, shard_of};
+use crate::env::{Clock, Env};
 use crate::partition::{Commit, Reign};
 use crate::replicas::Replicas;
+use crate::topics::{Topic, Topics};
 use crate::types::{PartitionId, Producer, Uuid};
 use crate::wire::ErrorCode;
 
+/// So many fit in a batch even with the longest group id.
+const TOMBSTONES_PER_BATCH: usize = 200;
+
+/// What an OffsetCommit says besides its positions.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    /// Whether its version has member epochs.
+    pub(crate) knows_epochs: bool,
+    /// In place of the time of arrival.
+    pub(crate) committed_ms: Option<i64>,
+    pub(crate) retention_ms: Option<i64>,
+}
+
 pub(crate) struct Groups {
+    clock: Arc<dyn Clock>,
     shards: Shards<GroupShard>,
     waiting: Mutex<BTreeMap<Ticket, oneshot::Sender<Result<Roster, ErrorCode>>>>,
     next_ticket: AtomicU64,
@@ -40,7 +59,7 @@ pub(crate) struct Groups {
 impl Groups {
     pub(crate) fn new(env: &Env, replicas: &Arc<Replicas>) -> Self {
         let shards = Shards::new(env, replicas, Uuid::GROUPS, COORDINATOR_PARTITIONS);
-        Self { shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) }
+        Self { clock: Arc::clone(&env.clock), shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) }
     }
 
     /// Expires sessions and overdue rebalances.
@@ -51,8 +70,22 @@ impl Groups {
                 for (group, effects) in turn.machine.tick(Instant::now()) {
                     self.perform(turn, &group, effects);
                 }
-                Ok(())
+                let overdue = turn.machine.overdue_consumers(Instant::now(), self.clock.unix_ms());
+                overdue.into_iter().try_for_each(|records| turn.write(None, records))
             });
+        }
+    }
+
+    /// Removes expired offsets, those of deleted topics, and abandoned groups.
+    pub(crate) async fn expire(&self, topics: &Topics) {
+        let fate = |id| match topics.with_id(id) {
+            Ok(topic) => Fate::Named(topic.name.clone()),
+            Err(_) if topics.is_deleted(id) => Fate::Deleted,
+            Err(_) => Fate::Unheard,
+        };
+        for shard in self.shards.running().await {
+            // What cannot be written now is found again next time.
+            let _ = shard.with(|turn| write_tombstones(turn, turn.machine.expired(self.clock.unix_ms(), fate)));
         }
     }
 
@@ -76,8 +109,10 @@ impl Groups {
     fn perform(&self, turn: &mut Turn<'_, GroupShard>, group: &str, effects: Effects) {
         let renamed =
             || effects.replaced.and_then(|(former, new)| turn.machine.stored_with_member_renamed(group, &former, &new));
-        let record =
-            effects.store.or_else(renamed).map(|roster| (Key::Roster(group.into()), Some(Value::Roster(roster))));
+        let record = effects
+            .store
+            .or_else(renamed)
+            .map(|roster| (Key::Roster(group.into()), Some(Value::Roster(roster, self.clock.unix_ms()))));
         let stored = turn.write(None, record.into_iter().collect());
         for (ticket, answer) in effects.answers {
             if let Some(waiter) = self.waiting.lock().remove(&ticket) {
@@ -102,13 +137,17 @@ impl Groups {
     async fn park(
         &self,
         group: &str,
+        prepare: impl FnOnce(&mut Turn<'_, GroupShard>) -> Result<(), ErrorCode>,
         step: impl FnOnce(&mut Membership, Ticket, &mut Effects) -> Result<(), ErrorCode>,
     ) -> Result<Roster, ErrorCode> {
         let shard = self.shard(group).await?;
         let ticket = Ticket(self.next_ticket.fetch_add(1, Ordering::Relaxed));
         let (waiter, answer) = oneshot::channel();
         self.waiting.lock().insert(ticket, waiter);
-        let parked = shard.with(|turn| self.step(turn, group, |membership, effects| step(membership, ticket, effects)));
+        let parked = shard.with(|turn| {
+            prepare(turn)?;
+            self.step(turn, group, |membership, effects| step(membership, ticket, effects))
+        });
         let answer = async {
             parked?;
             tokio::select! {
@@ -129,7 +168,8 @@ impl Groups {
         profile: Profile,
         arrival: Arrival,
     ) -> Result<Roster, ErrorCode> {
-        self.park(group, |membership, ticket, effects| {
+        let convert = |turn: &mut Turn<'_, GroupShard>| turn.write(None, turn.machine.make_classic(group)?);
+        self.park(group, convert, |membership, ticket, effects| {
             membership.join(Instant::now(), ticket, (protocol_type, profile), arrival, effects)
         })
         .await
@@ -142,9 +182,11 @@ impl Groups {
         claim: Claim<'_>,
         assignments: BTreeMap<String, Bytes>,
     ) -> Result<Roster, ErrorCode> {
-        self.park(group, |membership, ticket, effects| {
-            membership.sync(Instant::now(), ticket, claim, assignments, effects)
-        })
+        self.park(
+            group,
+            |_| Ok(()),
+            |membership, ticket, effects| membership.sync(Instant::now(), ticket, claim, assignments, effects),
+        )
         .await
     }
 
@@ -173,15 +215,34 @@ impl Groups {
         transaction: Option<(Producer, Reign)>,
         positions: BTreeMap<OffsetKey, Position>,
     ) -> Result<Commit, ErrorCode> {
+        let terms = Terms { knows_epochs: true, committed_ms: None, retention_ms: None };
+        self.commit_offsets_on(terms, group, claim, transaction, positions).await
+    }
+
+    /// As `commit_offsets`, for a request with terms of its own.
+    pub(crate) async fn commit_offsets_on(
+        &self,
+        terms: Terms,
+        group: &str,
+        claim: Claim<'_>,
+        transaction: Option<(Producer, Reign)>,
+        positions: BTreeMap<OffsetKey, Position>,
+    ) -> Result<Commit, ErrorCode> {
+        let committer = match transaction {
+            Some(_) => Committer::Transaction,
+            None if terms.knows_epochs => Committer::Current,
+            None => Committer::Classic,
+        };
+        let committed_ms = terms.committed_ms.unwrap_or_else(|| self.clock.unix_ms());
+        let stamp = Stamp { committed_ms, retention_ms: terms.retention_ms };
         let (shard, transaction) = match transaction {
             Some((producer, reign)) => (self.shard_in(self.partition_of(group)?, reign).await?, Some(producer)),
             None => (self.shard(group).await?, None),
         };
         shard.with(|turn| {
-            turn.machine
-                .step(group, |membership| membership.admit_commit(Instant::now(), claim, transaction.is_some()))?;
+            turn.machine.admit_commit(Instant::now(), group, claim, committer)?;
             let records =
-                positions.into_iter().map(|(key, position)| (Key::Offset(key), Some(Value::Offset(position))));
+                positions.into_iter().map(|(key, position)| (Key::Offset(key), Some(Value::Offset(position, stamp))));
             turn.write(transaction, records.collect())?;
             shard.barrier()
         })
@@ -198,34 +259,76 @@ impl Groups {
         shard.with(|turn| turn.write_marker(marker).and_then(|()| shard.barrier()))
     }
 
-    pub(crate) async fn read_offsets<T>(&self, group: &str, read: impl FnOnce(&Offsets) -> T) -> Result<T, ErrorCode> {
-        self.shard(group).await?.decide(|turn| Ok(read(&turn.machine.offsets))).await
+    /// A reader that gives its `member` id and epoch is checked, if the group uses the consumer protocol.
+    pub(crate) async fn read_offsets<T>(
+        &self,
+        group: &str,
+        member: Option<(&str, i32)>,
+        read: impl FnOnce(&Offsets) -> T,
+    ) -> Result<T, ErrorCode> {
+        let shard = self.shard(group).await?;
+        let found = shard.decide(|turn| {
+            if let Some((consumers, (id, epoch))) = turn.machine.consumer_group(group).zip(member) {
+                consumers.check_epoch(id, epoch)?;
+            }
+            Ok(read(&turn.machine.offsets))
+        });
+        found.await
     }
 
-    /// A group's state, by Kafka's name, and its roster.
+    /// Deletes the offsets of these partitions, but for the topics that members read, which it returns.
+    pub(crate) async fn delete_offsets(
+        &self,
+        group: &str,
+        wanted: &[(&Topic, &[i32])],
+    ) -> Result<BTreeSet<Uuid>, ErrorCode> {
+        let shard = self.shard(group).await?;
+        let deleted = shard.decide(|turn| {
+            let interest = turn.machine.interest(group).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
+            if matches!(interest, Interest::Opaque) {
+                return Err(ErrorCode::NON_EMPTY_GROUP);
+            }
+            let (mut in_use, mut doomed) = (BTreeSet::new(), BTreeSet::new());
+            for (topic, partitions) in wanted {
+                if interest.covers(topic.id, &topic.name) {
+                    in_use.insert(topic.id);
+                } else {
+                    doomed.extend(partitions.iter().map(|index| (topic.id, *index)));
+                }
+            }
+            let keys = turn.machine.offset_keys(group).filter(|key| doomed.contains(&(key.topic, key.partition)));
+            let records = keys.map(|key| (Key::Offset(key.clone()), None)).collect();
+            write_tombstones(turn, records).map(|()| in_use)
+        });
+        deleted.await
+    }
+
+    /// A classic group's state, by Kafka's name, and its roster.
     pub(crate) async fn describe(&self, group: &str) -> Result<Option<(&'static str, Roster)>, ErrorCode> {
         self.shard(group).await?.decide(|turn| Ok(turn.machine.describe(group))).await
     }
 
-    /// The id, state and protocol type of each group that this node coordinates, in order of id.
-    pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, &'static str, String)>, ErrorCode> {
+    /// The groups that this node coordinates, in order of id.
+    pub(crate) async fn list(&self) -> Result<Vec<Listing>, ErrorCode> {
         let mut groups = Vec::new();
         for shard in self.shards.running().await {
-            let listed = shard.decide(|turn| {
-                for id in turn.machine.group_ids() {
-                    groups.extend(turn.machine.describe(&id).map(|(state, roster)| (id, state, roster.protocol_type)));
-                }
-                Ok(())
-            });
-            listed.await?;
+            groups.extend(shard.decide(|turn| Ok(turn.machine.list().collect::<Vec<_>>())).await?);
         }
         groups.sort();
         Ok(groups)
     }
 
     pub(crate) async fn delete(&self, group: &str) -> Result<(), ErrorCode> {
-        self.shard(group).await?.decide(|turn| turn.write(None, turn.machine.delete(group)?)).await
+        self.shard(group).await?.decide(|turn| write_tombstones(turn, turn.machine.delete(group)?)).await
     }
+}
+
+fn write_tombstones(turn: &mut Turn<'_, GroupShard>, records: Vec<Record<GroupShard>>) -> Result<(), ErrorCode> {
+    let mut records = records.into_iter().peekable();
+    while records.peek().is_some() {
+        turn.write(None, records.by_ref().take(TOMBSTONES_PER_BATCH).collect())?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::expiry::Stamp;
 use crate::coordinator::Origin;
 use crate::types::{Offset, Outcome, Uuid};
 
@@ -24,7 +25,7 @@ pub(crate) struct Position {
 }
 
 /// Each position comes with the offset of its own record, as the one written last wins.
-type Positions = BTreeMap<OffsetKey, (Offset, Position)>;
+type Positions = BTreeMap<OffsetKey, (Offset, Position, Stamp)>;
 
 #[derive(Default)]
 pub(crate) struct Offsets {
@@ -34,8 +35,8 @@ pub(crate) struct Offsets {
 }
 
 impl Offsets {
-    pub(super) fn apply(&mut self, origin: Origin, key: OffsetKey, position: Option<Position>) {
-        let Some(position) = position else {
+    pub(super) fn apply(&mut self, origin: Origin, key: OffsetKey, position: Option<(Position, Stamp)>) {
+        let Some((position, stamp)) = position else {
             for positions in self.in_transaction.values_mut().chain([&mut self.committed]) {
                 positions.remove(&key);
             }
@@ -45,20 +46,24 @@ impl Offsets {
             Some(producer_id) => self.in_transaction.entry(producer_id).or_default(),
             None => &mut self.committed,
         };
-        positions.insert(key, (origin.offset, position));
+        positions.insert(key, (origin.offset, position, stamp));
     }
 
     pub(super) fn end_transaction(&mut self, producer_id: i64, outcome: Outcome) {
         let positions = self.in_transaction.remove(&producer_id).filter(|_| outcome == Outcome::Commit);
-        for (key, (written_at, position)) in positions.unwrap_or_default() {
-            if self.committed.get(&key).is_none_or(|(other_written_at, _)| *other_written_at < written_at) {
-                self.committed.insert(key, (written_at, position));
+        for (key, (written_at, position, stamp)) in positions.unwrap_or_default() {
+            if self.committed.get(&key).is_none_or(|(other_written_at, ..)| *other_written_at < written_at) {
+                self.committed.insert(key, (written_at, position, stamp));
             }
         }
     }
 
     pub(crate) fn get(&self, key: &OffsetKey) -> Option<&Position> {
-        self.committed.get(key).map(|(_, position)| position)
+        self.committed.get(key).map(|(_, position, _)| position)
+    }
+
+    pub(super) fn stamp(&self, key: &OffsetKey) -> Option<Stamp> {
+        self.committed.get(key).map(|(.., stamp)| *stamp)
     }
 
     /// Whether an open transaction may yet move it.

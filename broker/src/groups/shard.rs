@@ -1,36 +1,75 @@
 //! The state machine of one group partition: the membership and offsets of the groups that hash to it.
+//!
+//! A group is classic or uses the consumer protocol, and changes sides only while it is empty. Its offsets stay.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use trift_config::broker::limits::MAX_BATCH_BYTES;
 
-use super::membership::{Effects, Membership, Roster};
+use super::consumer::{Answer, Beat, ConsumerGroup, Header, JOIN, Match, Member, Sessions, Subscription};
+use super::expiry::{EMPTY_GROUP_MS, Fate, Interest, Stamp};
+use super::membership::{Effects, Membership};
 use super::offsets::{OffsetKey, Offsets, Position};
+use super::roster::{CONSUMER, Claim, Roster};
 use crate::coordinator::{Machine, Origin, Record};
-use crate::types::Outcome;
-use crate::wire::ErrorCode;
+use crate::types::{Outcome, Uuid};
+use crate::wire::{ErrorCode, Refusal};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Key {
     Roster(Arc<str>),
     Offset(OffsetKey),
+    Header(Arc<str>),
+    Member(Arc<str>, String),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Value {
-    Roster(Roster),
-    Offset(Position),
+    /// With the time of writing, which for an empty group is when it became so.
+    Roster(Roster, i64),
+    Offset(Position, Stamp),
+    /// With the time of writing too.
+    Header(Header, i64),
+    Member(Arc<Member>),
+}
+
+/// A group, as ListGroups shows it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Listing {
+    pub(crate) id: Arc<str>,
+    pub(crate) state: &'static str,
+    pub(crate) protocol_type: String,
+    pub(crate) group_type: &'static str,
+}
+
+/// The kind of request that commits offsets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Committer {
+    Transaction,
+    /// Of a version from before member epochs.
+    Classic,
+    Current,
+}
+
+#[derive(Default)]
+struct Consumers {
+    group: ConsumerGroup,
+    written_ms: i64,
+    sessions: Sessions,
 }
 
 #[derive(Default)]
 pub(super) struct GroupShard {
     pub(super) offsets: Offsets,
     /// Each group's last assigned generation.
-    stored: BTreeMap<Arc<str>, Roster>,
+    stored: BTreeMap<Arc<str>, (Roster, i64)>,
     /// Runs ahead of `stored` during a rebalance, which a restart sends back to its beginning.
     live: BTreeMap<Arc<str>, Membership>,
+    consumers: BTreeMap<Arc<str>, Consumers>,
 }
 
 impl Machine for GroupShard {
@@ -39,13 +78,25 @@ impl Machine for GroupShard {
 
     fn apply(&mut self, origin: Origin, key: Key, value: Option<Value>) {
         match (key, value) {
-            (Key::Roster(group), Some(Value::Roster(roster))) => drop(self.stored.insert(group, roster)),
+            (Key::Roster(group), Some(Value::Roster(roster, at))) => drop(self.stored.insert(group, (roster, at))),
             (Key::Roster(group), _) => {
                 self.stored.remove(&group);
                 self.live.remove(&group);
             }
-            (Key::Offset(key), Some(Value::Offset(position))) => self.offsets.apply(origin, key, Some(position)),
+            (Key::Offset(key), Some(Value::Offset(position, stamp))) => {
+                self.offsets.apply(origin, key, Some((position, stamp)))
+            }
             (Key::Offset(key), _) => self.offsets.apply(origin, key, None),
+            (Key::Header(group), Some(Value::Header(header, at))) => {
+                let consumers = self.consumers.entry(group).or_default();
+                (consumers.group.header, consumers.written_ms) = (header, at);
+            }
+            (Key::Header(group), _) => drop(self.consumers.remove(&group)),
+            // After compaction a member can come before its header.
+            (Key::Member(group, id), Some(Value::Member(member))) => {
+                self.consumers.entry(group).or_default().group.members.insert(id, member);
+            }
+            (Key::Member(group, id), _) => drop(self.consumers.get_mut(&group).map(|it| it.group.members.remove(&id))),
         }
     }
 
@@ -56,7 +107,8 @@ impl Machine for GroupShard {
     /// Brings the stored generations to life. Their members get a whole session to find the new coordinator.
     fn resume(&mut self) {
         let now = Instant::now();
-        let resumed = self.stored.iter().map(|(id, roster)| (Arc::clone(id), Membership::resume(now, roster.clone())));
+        let resumed =
+            self.stored.iter().map(|(id, (roster, _))| (Arc::clone(id), Membership::resume(now, roster.clone())));
         self.live = resumed.collect();
     }
 }
@@ -90,34 +142,171 @@ impl GroupShard {
 
     /// Decides, and changes nothing.
     pub(super) fn stored_with_member_renamed(&self, group: &str, former: &str, new: &str) -> Option<Roster> {
-        let mut roster = self.stored.get(group)?.clone();
+        let mut roster = self.stored.get(group)?.0.clone();
         let ids = roster.members.iter_mut().map(|(profile, _)| &mut profile.id).chain([&mut roster.leader]);
         ids.filter(|id| *id == former).for_each(|id| new.clone_into(id));
         Some(roster)
     }
 
-    /// The groups that have had members, or have offsets.
-    pub(super) fn group_ids(&self) -> BTreeSet<Arc<str>> {
-        self.live.keys().chain(self.offsets.groups()).cloned().collect()
+    pub(super) fn consumer_group(&self, group: &str) -> Option<&ConsumerGroup> {
+        self.consumers.get(group).map(|consumers| &consumers.group)
     }
 
-    /// A group's state, by Kafka's name, and its roster.
+    /// The records that free the id for a classic member. Decides, and changes nothing.
+    pub(super) fn make_classic(&self, group: &str) -> Result<Vec<Record<Self>>, ErrorCode> {
+        match self.consumer_group(group) {
+            Some(consumers) if consumers.members.is_empty() => Ok(vec![(Key::Header(group.into()), None)]),
+            Some(_) => Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Decides, and changes nothing.
+    pub(super) fn consumer_heartbeat(
+        &self,
+        now_ms: i64,
+        group: &str,
+        beat: &Beat,
+        subscription: Subscription,
+        matches: &[Match],
+    ) -> Result<(Vec<Record<Self>>, Answer), Refusal> {
+        let classic = self.live.get(group);
+        if beat.epoch == JOIN && classic.is_some_and(|classic| !classic.is_empty()) {
+            let problem = "the group has members on the classic protocol; stop them all before changing group.protocol";
+            return Err(ErrorCode::GROUP_ID_NOT_FOUND.because(problem));
+        }
+        let unused = ConsumerGroup::default();
+        let before = self.consumer_group(group).unwrap_or(&unused);
+        let (next, answer) = before.heartbeat(beat, subscription, matches)?;
+        let Cow::Owned(next) = next else { return Ok((Vec::new(), answer)) };
+        // Any later change, such as dropping a member, must fit in one batch.
+        if beat.epoch >= JOIN && next.stored_bytes(group.len()) > MAX_BATCH_BYTES {
+            let problem = format!("the group's subscriptions and assignments would exceed {MAX_BATCH_BYTES} bytes");
+            return Err(ErrorCode::GROUP_MAX_SIZE_REACHED.because(problem));
+        }
+        let mut records = differences(now_ms, &group.into(), before, &next);
+        records.extend(classic.map(|_| (Key::Roster(group.into()), None)));
+        Ok((records, answer))
+    }
+
+    pub(super) fn hear_consumer(&mut self, now: Instant, group: &str, member_id: &str) {
+        if let Some(Consumers { group, sessions, .. }) = self.consumers.get_mut(group) {
+            sessions.hear(now, group, member_id);
+        }
+    }
+
+    /// For each group with overdue members, the records that drop them.
+    pub(super) fn overdue_consumers(&mut self, now: Instant, now_ms: i64) -> Vec<Vec<Record<Self>>> {
+        let changes = self.consumers.iter_mut().filter_map(|(id, Consumers { group, sessions, .. })| {
+            let overdue = sessions.overdue(now, group);
+            (!overdue.is_empty()).then(|| differences(now_ms, id, group, &group.without(&overdue)))
+        });
+        changes.collect()
+    }
+
+    /// Whether the claimant may commit offsets. One without an epoch stands outside the group.
+    pub(super) fn admit_commit(
+        &mut self,
+        now: Instant,
+        group: &str,
+        claim: Claim<'_>,
+        committer: Committer,
+    ) -> Result<(), ErrorCode> {
+        let transactional = committer == Committer::Transaction;
+        let Some(consumers) = self.consumer_group(group) else {
+            return self.step(group, |membership| membership.admit_commit(now, claim, transactional));
+        };
+        if claim.generation < 0 && (consumers.members.is_empty() || transactional && claim.member_id.is_empty()) {
+            return Ok(());
+        }
+        match (consumers.check_epoch(claim.member_id, claim.generation), committer) {
+            (Ok(()) | Err(ErrorCode::STALE_MEMBER_EPOCH), Committer::Classic) => Err(ErrorCode::UNSUPPORTED_VERSION),
+            // Producers know a stale epoch only by its classic name.
+            (Err(ErrorCode::STALE_MEMBER_EPOCH), Committer::Transaction) => Err(ErrorCode::ILLEGAL_GENERATION),
+            (checked, _) => checked,
+        }
+    }
+
+    /// The groups that have had members, or have offsets.
+    fn group_ids(&self) -> BTreeSet<&Arc<str>> {
+        self.live.keys().chain(self.consumers.keys()).chain(self.offsets.groups()).collect()
+    }
+
+    pub(super) fn list(&self) -> impl Iterator<Item = Listing> {
+        self.group_ids().into_iter().filter_map(|id| {
+            let (state, protocol_type, group_type) = match self.consumer_group(id) {
+                Some(group) => (group.state_name(), CONSUMER.to_owned(), "consumer"),
+                None => self.describe(id).map(|(state, roster)| (state, roster.protocol_type, "classic"))?,
+            };
+            Some(Listing { id: Arc::clone(id), state, protocol_type, group_type })
+        })
+    }
+
+    /// A classic group's state, by Kafka's name, and its roster.
     pub(super) fn describe(&self, group: &str) -> Option<(&'static str, Roster)> {
         let describe = |membership: &Membership| (membership.state_name(), membership.roster());
         let only_offsets = || self.offsets.keys_of(group).next().map(|_| describe(&Membership::default()));
-        self.live.get(group).map(describe).or_else(only_offsets)
+        self.live.get(group).map(describe).or_else(only_offsets).filter(|_| !self.consumers.contains_key(group))
+    }
+
+    /// `None` if there is no such group.
+    pub(super) fn interest(&self, group: &str) -> Option<Interest> {
+        let classic = || self.live.get(group).map(|membership| Interest::of_classic(&membership.roster()));
+        let only_offsets = || self.offset_keys(group).next().map(|_| Interest::NoMembers);
+        self.consumer_group(group).map(Interest::of_consumers).or_else(classic).or_else(only_offsets)
+    }
+
+    /// Those in open transactions too.
+    pub(super) fn offset_keys<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a OffsetKey> {
+        self.offsets.keys_of(group).chain(self.offsets.unstable_keys_of(group))
+    }
+
+    /// The record that removes an empty group itself.
+    fn tombstone(&self, group: &str) -> Option<Record<Self>> {
+        let classic = || self.live.get(group).map(|_| Key::Roster(group.into()));
+        self.consumers.get(group).map(|_| Key::Header(group.into())).or_else(classic).map(|key| (key, None))
     }
 
     /// Decides, and changes nothing.
     pub(super) fn delete(&self, group: &str) -> Result<Vec<Record<Self>>, ErrorCode> {
-        let keys = self.offsets.keys_of(group).chain(self.offsets.unstable_keys_of(group));
-        let mut records: Vec<_> = keys.map(|key| (Key::Offset(key.clone()), None)).collect();
-        match self.live.get(group) {
-            Some(membership) if !membership.is_empty() => return Err(ErrorCode::NON_EMPTY_GROUP),
-            Some(_) => records.push((Key::Roster(group.into()), None)),
-            None if records.is_empty() => return Err(ErrorCode::GROUP_ID_NOT_FOUND),
-            None => {}
-        }
-        Ok(records)
+        let Interest::NoMembers = self.interest(group).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)? else {
+            return Err(ErrorCode::NON_EMPTY_GROUP);
+        };
+        Ok(self.offset_keys(group).map(|key| (Key::Offset(key.clone()), None)).chain(self.tombstone(group)).collect())
     }
+
+    /// The records that remove expired offsets, and the empty groups that have none left. Changes nothing.
+    pub(super) fn expired(&self, now_ms: i64, fate: impl Fn(Uuid) -> Fate) -> Vec<Record<Self>> {
+        let mut records = Vec::new();
+        for group in self.group_ids() {
+            let Some(interest) = self.interest(group) else { continue };
+            let written_ms =
+                self.consumers.get(group).map(|it| it.written_ms).or_else(|| Some(self.stored.get(group)?.1));
+            let emptied_ms = written_ms.filter(|_| matches!(interest, Interest::NoMembers));
+            let has_expired = |key: &&OffsetKey| match fate(key.topic) {
+                // A tombstone would take an open transaction's offset with it.
+                _ if self.offsets.is_unstable(key) => false,
+                Fate::Named(name) if interest.covers(key.topic, &name) => false,
+                Fate::Named(_) => self.offsets.stamp(key).is_some_and(|stamp| stamp.has_expired(now_ms, emptied_ms)),
+                Fate::Deleted => true,
+                Fate::Unheard => false,
+            };
+            let (expired, kept): (Vec<_>, Vec<_>) = self.offset_keys(group).partition(has_expired);
+            records.extend(expired.into_iter().map(|key| (Key::Offset(key.clone()), None)));
+            if kept.is_empty() && emptied_ms.is_some_and(|at| at.saturating_add(EMPTY_GROUP_MS) <= now_ms) {
+                records.extend(self.tombstone(group));
+            }
+        }
+        records
+    }
+}
+
+/// The records that turn `before` into `next`.
+fn differences(now_ms: i64, group: &Arc<str>, before: &ConsumerGroup, next: &ConsumerGroup) -> Vec<Record<GroupShard>> {
+    let key = |id: &String| Key::Member(Arc::clone(group), id.clone());
+    let gone = before.members.keys().filter(|id| !next.members.contains_key(*id)).map(|id| (key(id), None));
+    let changed = next.members.iter().filter(|(id, member)| before.members.get(*id) != Some(member));
+    let changed = changed.map(|(id, member)| (key(id), Some(Value::Member(Arc::clone(member)))));
+    let header = (before.header != next.header).then(|| Value::Header(next.header.clone(), now_ms));
+    gone.chain(changed).chain(header.map(|header| (Key::Header(Arc::clone(group)), Some(header)))).collect()
 }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 use trift_config::broker::limits::{MAX_PRODUCERS_PER_PARTITION, REMEMBERED_BATCHES};
 
+use super::Partition;
 use crate::batch::Batch;
-use crate::types::Offset;
+use crate::types::{Offset, Producer};
 use crate::wire::ErrorCode;
 
 /// Invariant: every producer in `open_transactions` is in `known`.
@@ -21,6 +22,9 @@ pub(super) struct Producers {
 struct History {
     epoch: i16,
     last_offset: Offset,
+    last_timestamp: i64,
+    /// That of the latest marker.
+    coordinator_epoch: Option<i32>,
     /// The latest batches of this epoch, oldest first.
     batches: VecDeque<Remembered>,
 }
@@ -39,6 +43,34 @@ pub(super) enum Verdict {
     Retry(Offset),
     /// A marker with no transaction to end.
     Needless,
+}
+
+/// What tools are told about a producer.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Activity {
+    pub(crate) producer: Producer,
+    /// `None` if it has not written in this epoch.
+    pub(crate) last_sequence: Option<i32>,
+    pub(crate) last_timestamp: i64,
+    pub(crate) coordinator_epoch: Option<i32>,
+    pub(crate) open_since: Option<Offset>,
+}
+
+impl Partition {
+    /// The producers of the committed batches, in order of id.
+    pub(crate) fn describe_producers(&self) -> Vec<Activity> {
+        self.committed.state.lock().producers.describe()
+    }
+}
+
+/// A marker's value is a version of two bytes, and then this.
+fn coordinator_epoch(marker: &Batch) -> Option<i32> {
+    let mut epoch = None;
+    let walked = marker.for_each_record(|record| {
+        epoch = record.value.and_then(|value| value.get(2..)?.first_chunk().copied()).map(i32::from_be_bytes);
+        Ok(())
+    });
+    walked.ok().and(epoch)
 }
 
 /// Sequences wrap from `i32::MAX` to 0.
@@ -92,8 +124,10 @@ impl Producers {
             history.batches.clear();
         }
         if batch.marker().is_some() {
+            history.coordinator_epoch = coordinator_epoch(batch);
             return self.open_transactions.remove(&producer.id);
         }
+        history.last_timestamp = batch.max_timestamp();
         if batch.base_sequence() >= 0 {
             if history.batches.len() == REMEMBERED_BATCHES {
                 history.batches.pop_front();
@@ -118,6 +152,17 @@ impl Producers {
 
     pub(super) fn knows(&self, producer_id: i64) -> bool {
         self.known.contains_key(&producer_id)
+    }
+
+    fn describe(&self) -> Vec<Activity> {
+        let describe = |(&id, history): (&i64, &History)| Activity {
+            producer: Producer { id, epoch: history.epoch },
+            last_sequence: history.batches.back().map(|last| (last.next_sequence - 1) & i32::MAX),
+            last_timestamp: history.last_timestamp,
+            coordinator_epoch: history.coordinator_epoch,
+            open_since: self.open_since(id),
+        };
+        self.known.iter().map(describe).collect()
     }
 
     fn forget_longest_silent(&mut self) {

@@ -14,7 +14,7 @@ use tracing::debug;
 
 use super::history::{History, Place};
 use super::network::{Host, Interface};
-use crate::api::{Api, fetch, find_coordinator, metadata};
+use crate::api::{Api, end_txn, fetch, find_coordinator, metadata, produce, txn_offset_commit};
 use crate::env::{Connection, Network};
 use crate::wire::{ErrorCode, Reader, Wire, Writer};
 
@@ -55,6 +55,8 @@ pub(super) struct Client {
     pub(super) history: Arc<Mutex<History>>,
     /// Set when a request gets no answer. It may then still take effect, at any later time.
     pub(super) lost_an_answer: bool,
+    /// Whether it speaks KIP-890: writes add their partitions, and each transaction has its own epoch.
+    pub(super) ends_epochs: bool,
     host: Host,
     network: Interface,
     brokers: BTreeMap<i32, String>,
@@ -95,7 +97,7 @@ impl Client {
         history: Arc<Mutex<History>>,
     ) -> Self {
         let (routes, links) = (BTreeMap::new(), BTreeMap::new());
-        Self { history, lost_an_answer: false, host, network, brokers, routes, links }
+        Self { history, lost_an_answer: false, ends_epochs: false, host, network, brokers, routes, links }
     }
 
     /// Repeats a request until its code is one that a client does not retry.
@@ -146,9 +148,18 @@ impl Client {
         answers
     }
 
+    fn version_of(&self, api: &Api) -> i16 {
+        match api.key {
+            key if key == fetch::API.key => FETCH_BY_NAME,
+            key if key == produce::API.key && !self.ends_epochs => 11,
+            key if [txn_offset_commit::API.key, end_txn::API.key].contains(&key) && !self.ends_epochs => 4,
+            _ => *api.versions.end(),
+        }
+    }
+
     /// `None` if nothing was sent.
     async fn exchange<T: Wire>(&mut self, address: &str, api: &Api, requests: &[impl Wire]) -> Option<Vec<T>> {
-        let version = if api.key == fetch::API.key { FETCH_BY_NAME } else { *api.versions.end() };
+        let version = self.version_of(api);
         let mut link = match self.links.remove(address) {
             Some(link) => link,
             None => {

@@ -1,4 +1,5 @@
 //! A small Kafka client for tests. It never retries, and uses each API's newest version unless told otherwise.
+//! Its transactions are those from before KIP-890.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,11 @@ pub(super) const TRANSACTION_TIMEOUT_MS: i32 = 60_000;
 
 /// The last version that names topics rather than their ids.
 const FETCH_BY_NAME: i16 = 12;
+
+/// The last versions that know nothing of KIP-890.
+const CLASSIC_PRODUCE: i16 = 10;
+const CLASSIC_OFFSET_COMMIT: i16 = 3;
+const CLASSIC_END: i16 = 4;
 
 pub(super) struct Client {
     pub(super) stream: DuplexStream,
@@ -127,7 +133,18 @@ impl Client {
     }
 
     pub(super) async fn produce(&mut self, topic: &str, index: i32, batch: Batch) -> Result<i64, ErrorCode> {
-        let response: produce::Response = self.call(&produce::API, &produce_request(topic, index, batch)).await;
+        self.produce_version(CLASSIC_PRODUCE, topic, index, batch).await
+    }
+
+    pub(super) async fn produce_version(
+        &mut self,
+        version: i16,
+        topic: &str,
+        index: i32,
+        batch: Batch,
+    ) -> Result<i64, ErrorCode> {
+        let request = produce_request(topic, index, batch);
+        let response: produce::Response = self.call_version(&produce::API, version, &request).await;
         let result = &response.topics[0].partitions[0];
         ok(result.error).map(|()| result.base_offset.0)
     }
@@ -180,25 +197,42 @@ impl Client {
 
     /// Adds the group's offset in partition 0 of `t` to the transaction.
     pub(super) async fn send_offset(&mut self, producer: Producer, offset: i64) -> Result<(), ErrorCode> {
-        use txn_offset_commit::*;
         let (transactional_id, group) = (TRANSACTIONAL_ID.to_owned(), GROUP.to_owned());
         let add = add_offsets_to_txn::Request { transactional_id, producer, group };
         ok(self.call::<add_offsets_to_txn::Response>(&add_offsets_to_txn::API, &add).await.error)?;
+        self.commit_in_transaction(CLASSIC_OFFSET_COMMIT, producer, offset).await
+    }
+
+    /// The second half of `send_offset`.
+    pub(super) async fn commit_in_transaction(
+        &mut self,
+        version: i16,
+        producer: Producer,
+        offset: i64,
+    ) -> Result<(), ErrorCode> {
+        use txn_offset_commit::*;
         let partitions = vec![PartitionOffset { offset: Offset(offset), ..Default::default() }];
         let topics = vec![TopicOffsets { name: "t".to_owned(), partitions }];
         let request = Request {
-            transactional_id: add.transactional_id,
-            group: add.group,
+            transactional_id: TRANSACTIONAL_ID.to_owned(),
+            group: GROUP.to_owned(),
             producer,
             topics,
             ..Default::default()
         };
-        ok(self.call::<Response>(&API, &request).await.topics[0].partitions[0].error)
+        ok(self.call_version::<Response>(&API, version, &request).await.topics[0].partitions[0].error)
     }
 
     pub(super) async fn end(&mut self, producer: Producer, commit: bool) -> Result<(), ErrorCode> {
         let request = end_txn::Request { transactional_id: TRANSACTIONAL_ID.to_owned(), producer, commit };
-        ok(self.call::<end_txn::Response>(&end_txn::API, &request).await.error)
+        ok(self.call_version::<end_txn::Response>(&end_txn::API, CLASSIC_END, &request).await.error)
+    }
+
+    /// Ends a transaction as KIP-890 does, and returns the next epoch.
+    pub(super) async fn end_epoch(&mut self, producer: Producer, commit: bool) -> Result<Producer, ErrorCode> {
+        let request = end_txn::Request { transactional_id: TRANSACTIONAL_ID.to_owned(), producer, commit };
+        let response: end_txn::Response = self.call(&end_txn::API, &request).await;
+        ok(response.error).map(|()| response.producer)
     }
 
     /// One transaction as a stream processor makes it: `step` goes to both partitions of `t` and to the offset.

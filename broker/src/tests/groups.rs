@@ -11,7 +11,7 @@ use crate::api::*;
 use crate::types::Offset;
 use crate::wire::ErrorCode;
 
-fn join_request(session_timeout_ms: i32) -> join_group::Request {
+pub(super) fn join_request(session_timeout_ms: i32) -> join_group::Request {
     let protocols = vec![join_group::Protocol { name: "own".to_owned(), subscription: Bytes::from_static(b"\xff") }];
     let (group, protocol_type) = (GROUP.to_owned(), "connect".to_owned());
     join_group::Request { group, session_timeout_ms, protocol_type, protocols, ..Default::default() }

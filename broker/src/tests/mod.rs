@@ -1,6 +1,8 @@
 //! The whole broker, driven over its own codec. All but `starting` run in memory on a paused clock.
 
+mod administration;
 mod client;
+mod consumer_groups;
 mod disk_faults;
 mod groups;
 mod log_life;

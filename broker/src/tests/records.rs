@@ -182,7 +182,7 @@ async fn requests_with_random_fields_are_all_answered() {
     ask!(produce, fetch, list_offsets, metadata, offset_commit, offset_fetch, find_coordinator, join_group, heartbeat);
     ask!(leave_group, sync_group, describe_groups, list_groups, api_versions, create_topics, delete_topics, end_txn);
     ask!(init_producer_id, offset_for_leader_epoch, add_partitions_to_txn, add_offsets_to_txn, txn_offset_commit);
-    ask!(describe_configs, delete_groups);
+    ask!(describe_configs, delete_groups, describe_producers, describe_transactions, list_transactions);
     assert_eq!(client.produce("t", 0, plain(&["x"])).await, Ok(0));
 }
 
@@ -198,4 +198,18 @@ async fn a_new_producers_second_batch_cannot_overtake_its_refused_first() {
     assert_eq!(client.produce("late", 0, batch(1)).await, Ok(1));
     // With no refusal before it, an unknown producer starts anywhere.
     assert_eq!(lab.client().produce("late", 1, batch(7)).await, Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_uses_append_time_answers_with_the_time_that_it_stored() {
+    let (_lab, mut client) = Lab::start().await;
+    client.create("stamped", 1, &[("message.timestamp.type", "LogAppendTime")]).await.unwrap();
+    for topic in ["t", "stamped"] {
+        let response: produce::Response = client.call(&produce::API, &produce_request(topic, 0, plain(&["x"]))).await;
+        let served = client.fetch(&fetch_request(topic, 0, 0)).await.records.0.concat();
+        let max_timestamp_at = 35;
+        let stored = i64::from_be_bytes(*served[max_timestamp_at..].first_chunk().unwrap());
+        assert_eq!(stored > 0, topic == "stamped");
+        assert_eq!(response.topics[0].partitions[0].append_time_ms, if stored > 0 { stored } else { -1 });
+    }
 }

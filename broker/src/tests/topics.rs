@@ -34,7 +34,7 @@ async fn a_bad_topic_is_refused_and_leaves_nothing() {
         ("colour", "red"),
         ("retention.ms", "-2"),
         ("cleanup.policy", "shred"),
-        ("message.timestamp.type", "LogAppendTime"),
+        ("message.timestamp.type", "WallTime"),
     ];
     for setting in bad_settings {
         assert_eq!(client.create("new", 1, &[setting]).await, Err(ErrorCode::INVALID_CONFIG));

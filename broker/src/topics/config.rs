@@ -9,6 +9,7 @@ use trift_config::broker::limits::{
     DEFAULT_MAX_BATCH_BYTES, DEFAULT_SEGMENT_BYTES, INTERNAL_SEGMENT_BYTES, MAX_BATCH_BYTES,
 };
 
+use super::edits::BrokerDefaults;
 use crate::wire::{ErrorCode, Refusal};
 
 /// A smaller `segment.bytes` would spend more syncs on rolling than on records.
@@ -19,6 +20,8 @@ pub(crate) enum Kind {
     Flag {
         default: bool,
     },
+    /// A flag for a feature that this broker lacks.
+    Off,
     Int {
         default: i64,
         min: i64,
@@ -35,6 +38,11 @@ pub(crate) enum Kind {
     OneOf(&'static [&'static str]),
     /// The first is the default.
     ListOf(&'static [&'static str]),
+    /// `*`, or a list of `partition:broker`. Empty by default.
+    Replicas,
+    Text {
+        default: &'static str,
+    },
 }
 
 const INT_MAX: i64 = i32::MAX as i64;
@@ -46,23 +54,34 @@ const INTERNAL_DELETE_RETENTION_MS: i64 = 5 * 60 * 1000;
 
 const SETTINGS: &[(&str, Kind)] = &[
     ("cleanup.policy", Kind::ListOf(&["delete", "compact"])),
+    ("compression.gzip.level", Kind::Int { default: -1, min: -1, max: 9 }),
+    ("compression.lz4.level", Kind::Int { default: 9, min: 1, max: 17 }),
     ("compression.type", Kind::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"])),
+    ("compression.zstd.level", Kind::Int { default: 3, min: -131_072, max: 22 }),
     ("delete.retention.ms", Kind::Long { default: DAY_MS, min: 0 }),
     ("file.delete.delay.ms", Kind::Long { default: 60_000, min: 0 }),
     ("flush.messages", Kind::Long { default: 1, min: 1 }),
     ("flush.ms", Kind::Long { default: 0, min: 0 }),
+    ("follower.replication.throttled.replicas", Kind::Replicas),
     ("index.interval.bytes", Kind::Int { default: 16 << 10, min: 0, max: INT_MAX }),
+    ("leader.replication.throttled.replicas", Kind::Replicas),
+    ("local.retention.bytes", Kind::Long { default: -2, min: -2 }),
+    ("local.retention.ms", Kind::Long { default: -2, min: -2 }),
     ("max.compaction.lag.ms", Kind::Long { default: i64::MAX, min: 1 }),
     ("max.message.bytes", Kind::Int { default: DEFAULT_MAX_BATCH_BYTES as i64, min: 0, max: INT_MAX }),
     ("message.downconversion.enable", Kind::Flag { default: false }),
+    ("message.format.version", Kind::Text { default: "3.0-IV1" }),
     ("message.timestamp.after.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
     ("message.timestamp.before.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
     ("message.timestamp.difference.max.ms", Kind::Long { default: i64::MAX, min: 0 }),
-    ("message.timestamp.type", Kind::OneOf(&["CreateTime"])),
+    ("message.timestamp.type", Kind::OneOf(&["CreateTime", "LogAppendTime"])),
     ("min.cleanable.dirty.ratio", Kind::Ratio { default: DEFAULT_DIRTY_RATIO }),
     ("min.compaction.lag.ms", Kind::Long { default: 0, min: 0 }),
     ("min.insync.replicas", Kind::Int { default: 1, min: 1, max: INT_MAX }),
     ("preallocate", Kind::Flag { default: false }),
+    ("remote.log.copy.disable", Kind::Flag { default: false }),
+    ("remote.log.delete.on.disable", Kind::Flag { default: false }),
+    ("remote.storage.enable", Kind::Off),
     ("retention.bytes", Kind::Long { default: -1, min: -1 }),
     ("retention.ms", Kind::Long { default: 7 * DAY_MS, min: -1 }),
     ("segment.bytes", Kind::Int { default: DEFAULT_SEGMENT_BYTES as i64, min: 14, max: INT_MAX }),
@@ -72,9 +91,29 @@ const SETTINGS: &[(&str, Kind)] = &[
     ("unclean.leader.election.enable", Kind::Flag { default: false }),
 ];
 
+/// Bounds a topic's record in the catalog.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+
 impl Kind {
-    fn default_value(self) -> String {
+    pub(super) fn of(name: &str) -> Result<Self, Refusal> {
+        let found = SETTINGS.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind);
+        found.ok_or_else(|| ErrorCode::INVALID_CONFIG.because(format!("the topic setting {name} is not supported")))
+    }
+
+    pub(super) fn check(self, name: &str, value: &str) -> Result<String, Refusal> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(ErrorCode::INVALID_CONFIG.because(format!("{name} takes up to {MAX_VALUE_BYTES} bytes")));
+        }
+        self.normalise(value).map_err(|expected| {
+            ErrorCode::INVALID_CONFIG.because(format!("{name}={value} is not supported: use {expected}"))
+        })
+    }
+
+    pub(super) fn default_value(self) -> String {
         match self {
+            Self::Off => false.to_string(),
+            Self::Replicas => String::new(),
+            Self::Text { default } => default.to_owned(),
             Self::Flag { default } => default.to_string(),
             Self::Int { default, .. } | Self::Long { default, .. } => default.to_string(),
             Self::Ratio { default } => default.to_string(),
@@ -91,6 +130,15 @@ impl Kind {
         };
         match self {
             Self::Flag { .. } => Self::OneOf(&["true", "false"]).normalise(&value.to_ascii_lowercase()),
+            Self::Off => Self::OneOf(&["false"]).normalise(&value.to_ascii_lowercase()),
+            Self::Text { .. } => Ok(value.to_owned()),
+            Self::Replicas => {
+                let items: Vec<_> = value.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
+                let is_id = |text: &str| text.parse::<u32>().is_ok();
+                let is_pair = |item: &&str| item.split_once(':').is_some_and(|(one, other)| is_id(one) && is_id(other));
+                let is_valid = items == ["*"] || items.iter().all(is_pair);
+                is_valid.then(|| items.join(",")).ok_or_else(|| "* or a list of partition:broker".to_owned())
+            }
             Self::Int { min, max, .. } => whole(min, max),
             Self::Long { min, .. } => whole(min, i64::MAX),
             Self::Ratio { .. } => {
@@ -108,17 +156,29 @@ impl Kind {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Source {
+    Topic,
+    Cluster,
+    Default,
+}
+
 /// One setting, as DescribeConfigs shows it.
 pub(crate) struct Described {
     pub(crate) name: &'static str,
     pub(crate) kind: Kind,
-    pub(crate) value: String,
-    pub(crate) is_default: bool,
+    /// Each value that it has, with the name that it has there. The first counts, and the last is the default.
+    pub(crate) layers: Vec<(Source, &'static str, String)>,
 }
 
-/// The settings that differ from their defaults. Invariant: each is known, valid and in its plainest spelling.
+/// Invariant: each setting is known, valid and in its plainest spelling.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct TopicConfig(BTreeMap<String, String>);
+pub(crate) struct TopicConfig {
+    pub(super) own: BTreeMap<String, String>,
+    /// The catalog keeps these once, and each node adds them.
+    #[serde(skip)]
+    inherited: BrokerDefaults,
+}
 
 impl TopicConfig {
     /// The settings of the metadata partition and the coordinators'.
@@ -128,30 +188,38 @@ impl TopicConfig {
             ("delete.retention.ms", INTERNAL_DELETE_RETENTION_MS.to_string()),
             ("segment.bytes", INTERNAL_SEGMENT_BYTES.to_string()),
         ];
-        Self(settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+        Self { own: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), ..Self::default() }
     }
 
     pub(crate) fn parse(given: impl IntoIterator<Item = (String, Option<String>)>) -> Result<Self, Refusal> {
-        let mut config = BTreeMap::new();
+        let mut config = Self::default();
         for (name, value) in given {
-            let Some((_, kind)) = SETTINGS.iter().find(|(known, _)| *known == name) else {
-                return Err(ErrorCode::INVALID_CONFIG.because(format!("the topic setting {name} is not supported")));
-            };
-            let value = value.unwrap_or_default();
-            let value = kind.normalise(&value).map_err(|expected| {
-                ErrorCode::INVALID_CONFIG.because(format!("{name}={value} is not supported: use {expected}"))
-            })?;
-            config.insert(name, value);
+            let value = Kind::of(&name)?.check(&name, &value.unwrap_or_default())?;
+            config.own.insert(name, value);
         }
-        Ok(Self(config))
+        Ok(config)
+    }
+
+    /// The same settings, with the cluster's defaults for the rest.
+    pub(crate) fn under(&self, defaults: &BrokerDefaults) -> Self {
+        Self { own: self.own.clone(), inherited: defaults.clone() }
     }
 
     /// Every setting, defaults included.
     pub(crate) fn describe(&self) -> impl Iterator<Item = Described> {
         SETTINGS.iter().map(|&(name, kind)| {
-            let set = self.0.get(name).cloned();
-            Described { name, kind, is_default: set.is_none(), value: set.unwrap_or_else(|| kind.default_value()) }
+            let broker_name = BrokerDefaults::name_for(name).unwrap_or(name);
+            let layers = [
+                self.own.get(name).map(|value| (Source::Topic, name, value.clone())),
+                self.inherited.get(name).map(|value| (Source::Cluster, broker_name, value.clone())),
+                Some((Source::Default, broker_name, kind.default_value())),
+            ];
+            Described { name, kind, layers: layers.into_iter().flatten().collect() }
         })
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&String> {
+        self.own.get(name).or_else(|| self.inherited.get(name))
     }
 
     pub(crate) fn max_batch_bytes(&self) -> usize {
@@ -167,12 +235,16 @@ impl TopicConfig {
     }
 
     pub(crate) fn is_compacted(&self) -> bool {
-        self.0.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+        self.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"))
+    }
+
+    pub(crate) fn uses_append_time(&self) -> bool {
+        self.get("message.timestamp.type").is_some_and(|kind| kind == "LogAppendTime")
     }
 
     /// Whether retention and DeleteRecords apply.
     pub(crate) fn is_trimmed(&self) -> bool {
-        self.0.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
+        self.get("cleanup.policy").is_none_or(|policy| policy.contains("delete"))
     }
 
     /// `None` keeps records for ever.
@@ -201,7 +273,7 @@ impl TopicConfig {
     }
 
     pub(crate) fn min_dirty_ratio(&self) -> f64 {
-        self.0.get("min.cleanable.dirty.ratio").and_then(|ratio| ratio.parse().ok()).unwrap_or(DEFAULT_DIRTY_RATIO)
+        self.get("min.cleanable.dirty.ratio").and_then(|ratio| ratio.parse().ok()).unwrap_or(DEFAULT_DIRTY_RATIO)
     }
 
     fn long(&self, name: &str) -> i64 {
@@ -209,10 +281,10 @@ impl TopicConfig {
             Some((_, Kind::Long { default, .. })) => *default,
             _ => unreachable!("{name} is a long setting"),
         };
-        self.0.get(name).and_then(|value| value.parse().ok()).unwrap_or_else(default)
+        self.get(name).and_then(|value| value.parse().ok()).unwrap_or_else(default)
     }
 
     fn number(&self, name: &str) -> Option<u64> {
-        self.0.get(name)?.parse().ok()
+        self.get(name)?.parse().ok()
     }
 }

@@ -1,6 +1,7 @@
-//! The topics that this node serves, and its side of creating and deleting one.
+//! The topics that this node serves, and its side of creating, changing and deleting one.
 
 mod config;
+mod edits;
 mod view;
 
 use std::ops::Range;
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-pub(crate) use config::{Described, Kind, TopicConfig};
+pub(crate) use config::{Described, Kind, Source, TopicConfig};
+pub(crate) use edits::{BrokerDefaults, Edit, Edits};
 use view::View;
 
 use crate::cluster::{
@@ -56,6 +58,10 @@ pub(crate) struct Observe {
     topic: Uuid,
     is_deleted: bool,
 }
+
+/// Asks a node to answer once it has read the catalog this far.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reach(Offset);
 
 pub(crate) struct Topics {
     env: Env,
@@ -152,15 +158,10 @@ impl Topics {
 
     /// Returns once every live node knows the topic and it can be written to, unless that takes unusually long.
     pub(crate) async fn create(&self, name: &str, layout: Layout, config: TopicConfig) -> Result<Created, Refusal> {
-        let (id, liveness) = (self.env.random.uuid(), &self.peers.liveness);
+        let id = self.env.random.uuid();
         let created = self.ask_controller(&CreateTopic { id: Some(id), name: name.to_owned(), layout, config }).await?;
         self.broadcast(Observe { topic: id, is_deleted: false }).await;
-        let mut leaderless = (0..created.partitions as i32).map(|index| PartitionId { topic: id, index }).peekable();
-        let all_lead = liveness.until(|| {
-            while leaderless.next_if(|partition| liveness.leader(*partition).is_some()).is_some() {}
-            (leaderless.peek().is_none() || self.is_deleted(id)).then_some(())
-        });
-        drop(timeout(CHANGE_PATIENCE, all_lead).await);
+        self.await_leaders(id, 0..created.partitions as i32).await;
         tracing::debug!("created topic {name} with {} partitions", created.partitions);
         Ok(created)
     }
@@ -172,7 +173,35 @@ impl Topics {
         Ok(())
     }
 
-    async fn broadcast(&self, call: Observe) {
+    /// Waits until new partitions can be written to, unless that takes unusually long.
+    pub(crate) async fn await_leaders(&self, topic: Uuid, indexes: Range<i32>) {
+        let (liveness, mut leaderless) =
+            (&self.peers.liveness, indexes.map(|index| PartitionId { topic, index }).peekable());
+        let all_lead = liveness.until(|| {
+            while leaderless.next_if(|partition| liveness.leader(*partition).is_some()).is_some() {}
+            (leaderless.peek().is_none() || self.is_deleted(topic)).then_some(())
+        });
+        drop(timeout(CHANGE_PATIENCE, all_lead).await);
+    }
+
+    pub(crate) fn defaults(&self) -> BrokerDefaults {
+        self.view.read().defaults.clone()
+    }
+
+    /// Waits until every live node knows all that the controller has decided, unless that takes unusually long.
+    pub(crate) async fn spread(&self) {
+        if let Ok(end) = self.ask_controller(&CatalogEnd).await {
+            self.broadcast(Reach(end)).await;
+        }
+    }
+
+    pub(crate) async fn on_reach(&self, Reach(end): Reach) -> Result<(), ErrorCode> {
+        let is_done = |view: &View| view.end >= end || !view.is_current;
+        let reached = self.peers.liveness.until(|| is_done(&self.view.read()).then_some(()));
+        timeout(CHANGE_PATIENCE, reached).await.map_err(|_| ErrorCode::REQUEST_TIMED_OUT)
+    }
+
+    async fn broadcast(&self, call: impl Call) {
         let nodes = self.peers.liveness.nodes();
         join_all(nodes.iter().map(|node| self.peers.call(node.id.node, Lane::Control, &call, CHANGE_PATIENCE))).await;
     }

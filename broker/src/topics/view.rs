@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Topic, Topics};
+use super::{BrokerDefaults, Topic, Topics};
 use crate::cluster::{Catalog, NodeRecord, NodeState, TopicRecord};
 use crate::coordinator::replay;
 use crate::partition::Duty;
@@ -26,6 +26,7 @@ pub(super) struct View {
     pub(super) by_id: BTreeMap<Uuid, Arc<Topic>>,
     pub(super) by_name: BTreeMap<String, Arc<Topic>>,
     pub(super) deleted: BTreeSet<Uuid>,
+    pub(super) defaults: BrokerDefaults,
 }
 
 impl View {
@@ -45,7 +46,25 @@ impl View {
             }
             return;
         }
-        let topic = Arc::new(Topic { id, name, min_in_sync: config.min_in_sync(), config, placements });
+        self.insert(Topic { id, name, min_in_sync: config.min_in_sync(), config, placements });
+    }
+
+    fn set_defaults(&mut self, defaults: BrokerDefaults) {
+        self.defaults = defaults;
+        for topic in self.by_name.values().cloned().collect::<Vec<_>>() {
+            let (name, config, placements) = (topic.name.clone(), topic.config.clone(), topic.placements.clone());
+            self.insert(Topic { name, config, placements, ..*topic });
+        }
+    }
+
+    fn insert(&mut self, mut topic: Topic) {
+        let id = topic.id;
+        // The broker's own partitions must not expire or shrink on a default that is meant for clients' topics.
+        if !id.is_internal() {
+            topic.config = topic.config.under(&self.defaults);
+            topic.min_in_sync = topic.config.min_in_sync();
+        }
+        let topic = Arc::new(topic);
         if !id.is_internal() {
             self.by_name.insert(topic.name.clone(), Arc::clone(&topic));
         }
@@ -90,6 +109,9 @@ impl Topics {
         let mut view = self.view.write();
         let mut changed: BTreeSet<_> = changes.topics.keys().copied().collect();
         changes.topics.into_values().for_each(|record| view.take(record));
+        if let Some(defaults) = changes.defaults {
+            view.set_defaults(defaults);
+        }
         view.nodes.extend(changes.nodes);
         match (view.is_current, is_current) {
             (false, false) => changed.clear(),

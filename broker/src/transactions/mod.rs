@@ -4,7 +4,7 @@
 mod participant;
 mod shard;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +14,10 @@ use futures::stream::FuturesUnordered;
 use tokio::time::sleep;
 use trift_config::broker::limits::{MAX_ID_BYTES, MAX_TRANSACTION_TIMEOUT};
 
-pub(crate) use participant::{IsUnmarked, Marker, Verify};
-use shard::{Registration, TransactionShard};
+use participant::Entrance;
+pub(crate) use participant::{IsUnmarked, Marker, Protocol, Verify};
+pub(crate) use shard::Summary;
+use shard::{Registration, TransactionShard, renewed};
 
 use crate::cluster::COORDINATOR_PARTITIONS;
 use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
@@ -94,7 +96,8 @@ impl Transactions {
         self.shard(id).await?;
         let unused_producer_id = self.topics.new_producer_id().await?;
         let registered = self.decide_settled(id, |turn| {
-            let registration = turn.machine.init(id, timeout_ms.into(), claimed, unused_producer_id)?;
+            let registration =
+                turn.machine.init(self.clock.unix_ms(), id, timeout_ms.into(), claimed, unused_producer_id)?;
             let producer = registration.producer;
             store(turn, id, Some(registration)).map(|()| producer)
         });
@@ -116,8 +119,46 @@ impl Transactions {
     /// Returns once the markers are committed, so whoever reads next sees the outcome.
     pub(crate) async fn end(&self, id: &str, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
         let shard = self.shard(id).await?;
-        shard.decide(|turn| store(turn, id, turn.machine.end(id, producer, outcome)?)).await?;
+        shard.decide(|turn| store(turn, id, turn.machine.end(self.clock.unix_ms(), id, producer, outcome)?)).await?;
         self.settle(id).await
+    }
+
+    /// Like `end`, for a client that takes a new epoch after each transaction. Returns that epoch.
+    pub(crate) async fn end_epoch(
+        &self,
+        id: &str,
+        producer: Producer,
+        outcome: Outcome,
+    ) -> Result<Producer, ErrorCode> {
+        let successor = match renewed(producer) {
+            Some(successor) => successor,
+            None => Producer { id: self.topics.new_producer_id().await?, epoch: 0 },
+        };
+        let ended = self.decide_settled(id, |turn| {
+            let (next, change) = turn.machine.end_epoch(self.clock.unix_ms(), id, (producer, successor), outcome)?;
+            store(turn, id, change).map(|()| next)
+        });
+        let next = ended.await?;
+        self.settle(id).await.map(|()| next)
+    }
+
+    pub(crate) async fn describe(&self, id: &str) -> Result<Summary, ErrorCode> {
+        if id.is_empty() {
+            return Err(ErrorCode::INVALID_REQUEST);
+        }
+        self.shard(id)
+            .await?
+            .decide(|turn| turn.machine.describe(id).ok_or(ErrorCode::TRANSACTIONAL_ID_NOT_FOUND))
+            .await
+    }
+
+    /// The ids that this node coordinates, in order.
+    pub(crate) async fn list(&self) -> Result<BTreeMap<String, Summary>, ErrorCode> {
+        let mut listed = BTreeMap::new();
+        for shard in self.shards.running().await {
+            listed.extend(shard.decide(|turn| Ok(turn.machine.describe_all())).await?);
+        }
+        Ok(listed)
     }
 
     /// Notes a producer's connection, and returns the newest that it has used.
@@ -127,8 +168,18 @@ impl Transactions {
     }
 
     /// Returns the offset of the record that makes the partition part of the producer's open transaction.
-    pub(crate) async fn on_verify(&self, Verify { id, producer, partition }: Verify) -> Result<Offset, ErrorCode> {
-        self.shard(&id).await?.decide(|turn| turn.machine.verify(&id, producer, partition)).await
+    pub(crate) async fn on_verify(&self, call: Verify) -> Result<Offset, ErrorCode> {
+        let Verify { id, producer, partition, entrance } = call;
+        let admit = |turn: &mut Turn<'_, TransactionShard>| {
+            if entrance != Entrance::IfAdded {
+                store(turn, &id, turn.machine.add(self.clock.unix_ms(), &id, producer, &[partition].into())?)?;
+            }
+            turn.machine.verify(&id, producer, partition)
+        };
+        match entrance {
+            Entrance::AddOnceSettled => self.decide_settled(&id, admit).await,
+            Entrance::IfAdded | Entrance::Add => self.shard(&id).await?.decide(admit).await,
+        }
     }
 
     pub(crate) async fn on_is_unmarked(&self, IsUnmarked { id, decided_at }: IsUnmarked) -> Result<bool, ErrorCode> {
@@ -164,7 +215,7 @@ impl Transactions {
         })
     }
 
-    /// Aborts overdue transactions, and returns the ids that lack markers.
+    /// Aborts overdue transactions, forgets unused ids, and returns the ids that lack markers.
     async fn review(&self) -> BTreeSet<String> {
         let mut unmarked = BTreeSet::new();
         for shard in self.shards.running().await {
@@ -172,6 +223,9 @@ impl Transactions {
                 for (id, aborted) in turn.machine.expire(self.clock.unix_ms()) {
                     tracing::info!("aborting the transaction of {id:?}, which has timed out");
                     store(turn, &id, Some(aborted))?;
+                }
+                for id in turn.machine.unused_ids(self.clock.unix_ms()) {
+                    turn.write(None, vec![(id, None)])?;
                 }
                 Ok(turn.machine.unmarked_ids())
             });

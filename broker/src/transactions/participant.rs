@@ -3,6 +3,8 @@
 //! Two things must never happen: a batch that lands behind its transaction's marker, which would hang the partition,
 //! and a late marker that ends the next transaction. Both pass the producer's gate, and whoever cannot tell from the
 //! partition's own state asks the coordinator while holding it.
+//!
+//! Under KIP-890 the question also adds the partition. A late one opens nothing, as its epoch has ended.
 
 use std::time::Duration;
 
@@ -17,12 +19,45 @@ use crate::wire::ErrorCode;
 /// It covers an election. Meanwhile the client's connection waits.
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(3);
 
+/// What a write's version says about its client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// It adds each partition before it writes there.
+    Classic,
+    /// The same, and it knows TRANSACTION_ABORTABLE.
+    Abortable,
+    /// Its first write adds the partition (KIP-890).
+    Implicit,
+}
+
+impl Protocol {
+    /// In each API, the version that adds implicitly follows the one that brought the error code.
+    pub(crate) fn of(version: i16, implicit_from: i16) -> Self {
+        match version - implicit_from {
+            0.. => Self::Implicit,
+            -1 => Self::Abortable,
+            _ => Self::Classic,
+        }
+    }
+}
+
+/// What the coordinator does about a partition that is not part of the transaction.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Entrance {
+    IfAdded,
+    /// Answers CONCURRENT_TRANSACTIONS while the last transaction lacks markers.
+    Add,
+    /// Waits for those markers, so the caller must not hold the gate that they have to pass.
+    AddOnceSettled,
+}
+
 /// Is the partition part of the producer's open transaction?
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Verify {
     pub(super) id: String,
     pub(super) producer: Producer,
     pub(super) partition: PartitionId,
+    pub(super) entrance: Entrance,
 }
 
 /// Is this still the last decision, with markers to be written?
@@ -52,21 +87,36 @@ impl Transactions {
         &self,
         id: &str,
         producer: Producer,
+        protocol: Protocol,
         partition: &Partition,
         append: impl FnOnce(Reign) -> F,
     ) -> Result<T, ErrorCode> {
-        let mut pass = partition.enter_gate(producer.id).await?;
-        if pass.opened.is_none_or(|opened| opened.producer != producer) {
-            let call = Verify { id: id.to_owned(), producer, partition: partition.id() };
+        let ask = |entrance| async move {
+            let call = Verify { id: id.to_owned(), producer, partition: partition.id(), entrance };
             let verified = self.peers.call_leader(self.partition_of(id), &call, COORDINATOR_PATIENCE).await;
-            let recorded_at = verified.map_err(|refusal| match refusal.code {
+            verified.map_err(|refusal| match refusal.code {
                 code if code.is_passing() => ErrorCode::NOT_ENOUGH_REPLICAS,
+                ErrorCode::INVALID_TXN_STATE if protocol != Protocol::Classic => ErrorCode::TRANSACTION_ABORTABLE,
                 // Only the coordinator's own APIs may say PRODUCER_FENCED.
                 code => code.for_client(false),
-            })?;
-            *pass.opened = Some(Opened { producer, recorded_at });
+            })
+        };
+        let entrance = if protocol == Protocol::Implicit { Entrance::Add } else { Entrance::IfAdded };
+        loop {
+            let mut pass = partition.enter_gate(producer.id).await?;
+            if pass.opened.is_none_or(|opened| opened.producer != producer) {
+                match ask(entrance).await {
+                    // A new coordinator resends the last markers. What it says outside the gate proves nothing.
+                    Err(ErrorCode::CONCURRENT_TRANSACTIONS) => {
+                        drop(pass);
+                        ask(Entrance::AddOnceSettled).await?;
+                        continue;
+                    }
+                    verified => *pass.opened = Some(Opened { producer, recorded_at: verified? }),
+                }
+            }
+            return append(pass.reign).await;
         }
-        append(pass.reign).await
     }
 
     pub(crate) async fn on_marker(&self, marker: Marker) -> Result<(), ErrorCode> {

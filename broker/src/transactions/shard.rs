@@ -1,4 +1,4 @@
-//! The state machine of one transaction partition (KIP-98, KIP-360). It has no clock and does no I/O.
+//! The state machine of one transaction partition (KIP-98, KIP-360, KIP-890). It has no clock and does no I/O.
 //!
 //! A transaction costs two records, `Open` and `Decided`. Kafka's third, which says that the markers are written, is
 //! not needed: a partition ignores a marker when the producer has nothing open there, and the next `Open` is
@@ -19,10 +19,20 @@ const MAX_INHERITED_PARTICIPANTS: usize = 64;
 /// At this epoch a producer gets a new id instead, which leaves an epoch to fence it with.
 const LAST_EPOCH: i16 = i16::MAX - 1;
 
+/// An id is forgotten once it has been unused for this long: a week, as in Kafka.
+pub(super) const ID_EXPIRY_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
+const NEVER: i64 = -1;
+
+/// The producer's next epoch, unless it needs a new id.
+pub(super) fn renewed(producer: Producer) -> Option<Producer> {
+    (producer.epoch < LAST_EPOCH - 1).then(|| Producer { epoch: producer.epoch + 1, ..producer })
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Decision {
     pub(super) outcome: Outcome,
-    /// Whose markers to write. An abort by the coordinator raises the epoch, which fences the producer.
+    /// Whose markers to write. The epoch is raised, which fences what comes late, unless an older client decided.
     pub(super) producer: Producer,
     pub(super) participants: BTreeSet<PartitionId>,
 }
@@ -30,7 +40,7 @@ pub(super) struct Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Phase {
     Unused,
-    Open { deadline_ms: i64, participants: BTreeSet<PartitionId> },
+    Open { participants: BTreeSet<PartitionId> },
     Decided(Decision),
 }
 
@@ -41,7 +51,23 @@ pub(super) struct Registration {
     /// The same client's earlier epoch, with which it may still ask for the current one.
     previous: Option<Producer>,
     timeout_ms: i64,
+    /// When the latest transaction opened.
+    started_ms: i64,
+    used_ms: i64,
     phase: Phase,
+}
+
+/// What tools are told about a transactional id.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Summary {
+    pub(crate) producer: Producer,
+    /// By Kafka's name.
+    pub(crate) state: &'static str,
+    pub(crate) timeout_ms: i64,
+    /// When the latest transaction opened, or -1.
+    pub(crate) started_ms: i64,
+    /// Empty once the transaction has its markers.
+    pub(crate) participants: BTreeSet<PartitionId>,
 }
 
 struct Entry {
@@ -63,6 +89,21 @@ impl Entry {
     fn settled(&self) -> Result<&Registration, ErrorCode> {
         if self.unmarked().is_some() { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(&self.stored) }
     }
+
+    fn summary(&self) -> Summary {
+        let Registration { producer, timeout_ms, started_ms, ref phase, .. } = self.stored;
+        let (state, participants) = match phase {
+            Phase::Unused => ("Empty", None),
+            Phase::Open { participants } => ("Ongoing", Some(participants)),
+            Phase::Decided(Decision { outcome, participants, .. }) => match (outcome, self.markers_written) {
+                (Outcome::Commit, false) => ("PrepareCommit", Some(participants)),
+                (Outcome::Abort, false) => ("PrepareAbort", Some(participants)),
+                (Outcome::Commit, true) => ("CompleteCommit", None),
+                (Outcome::Abort, true) => ("CompleteAbort", None),
+            },
+        };
+        Summary { producer, state, timeout_ms, started_ms, participants: participants.cloned().unwrap_or_default() }
+    }
 }
 
 impl Registration {
@@ -72,7 +113,7 @@ impl Registration {
 
     /// The phase once whatever is open has been aborted over the producer's head.
     fn fenced_phase(&self) -> Phase {
-        let Phase::Open { participants, .. } = &self.phase else { return Phase::Unused };
+        let Phase::Open { participants } = &self.phase else { return Phase::Unused };
         let participants = participants.clone();
         Phase::Decided(Decision { outcome: Outcome::Abort, producer: self.next_epoch(), participants })
     }
@@ -109,25 +150,31 @@ impl TransactionShard {
     /// Gives `id` to a new epoch, and aborts what is open. `claimed` is the epoch of a client that renews its own.
     pub(super) fn init(
         &self,
+        now_ms: i64,
         id: &str,
         timeout_ms: i64,
         claimed: Option<Producer>,
         unused_producer_id: i64,
     ) -> Result<Registration, ErrorCode> {
         let fresh = Producer { id: unused_producer_id, epoch: 0 };
-        let Some(entry) = self.entries.get(id) else {
-            return Ok(Registration { producer: fresh, previous: claimed, timeout_ms, phase: Phase::Unused });
+        let register = |producer, phase| Registration {
+            producer,
+            previous: claimed,
+            timeout_ms,
+            started_ms: NEVER,
+            used_ms: now_ms,
+            phase,
         };
+        let Some(entry) = self.entries.get(id) else { return Ok(register(fresh, Phase::Unused)) };
         let stored = entry.settled()?;
         let is_retry = claimed.is_some() && claimed == stored.previous;
         if is_retry && stored.producer.epoch < LAST_EPOCH {
-            return Ok(stored.clone());
+            return Ok(Registration { used_ms: now_ms, ..stored.clone() });
         }
         if !is_retry && claimed.is_some_and(|claimed| claimed != stored.producer) {
             return Err(ErrorCode::PRODUCER_FENCED);
         }
-        let producer = Some(stored.next_epoch()).filter(|next| next.epoch < LAST_EPOCH).unwrap_or(fresh);
-        Ok(Registration { producer, previous: claimed, timeout_ms, phase: stored.fenced_phase() })
+        Ok(register(renewed(stored.producer).unwrap_or(fresh), stored.fenced_phase()))
     }
 
     /// Opens a transaction if none is open, and adds to it. `None` if it has all of `added` already.
@@ -139,48 +186,107 @@ impl TransactionShard {
         added: &BTreeSet<PartitionId>,
     ) -> Result<Option<Registration>, ErrorCode> {
         let stored = self.owned_by(id, producer)?.settled()?;
-        let (deadline_ms, participants) = match &stored.phase {
-            Phase::Open { participants, .. } if participants.is_superset(added) => return Ok(None),
-            Phase::Open { deadline_ms, participants } => (*deadline_ms, participants | added),
+        let (started_ms, participants) = match &stored.phase {
+            Phase::Open { participants } if participants.is_superset(added) => return Ok(None),
+            Phase::Open { participants } => (stored.started_ms, participants | added),
             // After an abort a batch of the last transaction may still be on its way, and must not get in.
             Phase::Decided(last)
                 if last.outcome == Outcome::Commit && last.participants.len() <= MAX_INHERITED_PARTICIPANTS =>
             {
-                (now_ms + stored.timeout_ms, &last.participants | added)
+                (now_ms, &last.participants | added)
             }
-            Phase::Decided(_) | Phase::Unused => (now_ms + stored.timeout_ms, added.clone()),
+            Phase::Decided(_) | Phase::Unused => (now_ms, added.clone()),
         };
-        let phase = Phase::Open { deadline_ms, participants };
-        Ok(Some(Registration { producer, previous: None, timeout_ms: stored.timeout_ms, phase }))
+        let phase = Phase::Open { participants };
+        Ok(Some(Registration { previous: None, started_ms, used_ms: now_ms, phase, ..*stored }))
     }
 
-    /// `None` if this repeats the last decision.
+    /// For a client that keeps its epoch. `None` if this repeats the last decision.
     pub(super) fn end(
         &self,
+        now_ms: i64,
         id: &str,
         producer: Producer,
         outcome: Outcome,
     ) -> Result<Option<Registration>, ErrorCode> {
         let stored = &self.owned_by(id, producer)?.stored;
         match &stored.phase {
-            Phase::Open { participants, .. } => {
+            Phase::Open { participants } => {
                 let phase = Phase::Decided(Decision { outcome, producer, participants: participants.clone() });
-                Ok(Some(Registration { phase, ..*stored }))
+                Ok(Some(Registration { used_ms: now_ms, phase, ..*stored }))
             }
             Phase::Decided(decision) if decision.outcome == outcome => Ok(None),
             Phase::Decided(_) | Phase::Unused => Err(ErrorCode::INVALID_TXN_STATE),
         }
     }
 
+    /// Ends the transaction and its epoch together (KIP-890), and returns who the client is from now on.
+    /// That is `successor`, unless this repeats the last decision.
+    pub(super) fn end_epoch(
+        &self,
+        now_ms: i64,
+        id: &str,
+        (producer, successor): (Producer, Producer),
+        outcome: Outcome,
+    ) -> Result<(Producer, Option<Registration>), ErrorCode> {
+        let hand_over = |stored: &Registration, decision| {
+            let (previous, phase) = (Some(producer), Phase::Decided(decision));
+            Ok((successor, Some(Registration { producer: successor, previous, used_ms: now_ms, phase, ..*stored })))
+        };
+        if let Some(entry) = self.entries.get(id).filter(|entry| entry.stored.previous == Some(producer))
+            && let Phase::Decided(last) = &entry.stored.phase
+        {
+            return match (last.outcome, outcome) {
+                (Outcome::Commit, Outcome::Abort) => Err(ErrorCode::INVALID_TXN_STATE),
+                // It has timed out. The client carries on by aborting too.
+                (Outcome::Abort, Outcome::Commit) => Err(ErrorCode::TRANSACTION_ABORTABLE),
+                _ if entry.stored.producer.epoch < LAST_EPOCH => Ok((entry.stored.producer, None)),
+                // A timeout has taken the last epoch.
+                _ => hand_over(entry.settled()?, last.clone()),
+            };
+        }
+        let stored = self.owned_by(id, producer)?.settled()?;
+        let participants = match (&stored.phase, outcome) {
+            (Phase::Open { participants }, _) => participants.clone(),
+            // The client cannot know whether a batch opened a transaction, or is yet to arrive and open one.
+            (_, Outcome::Abort) => BTreeSet::new(),
+            (_, Outcome::Commit) => return Err(ErrorCode::INVALID_TXN_STATE),
+        };
+        hand_over(stored, Decision { outcome, producer: stored.next_epoch(), participants })
+    }
+
+    /// The ids to forget. One with an open transaction or missing markers is still needed.
+    pub(super) fn unused_ids(&self, now_ms: i64) -> Vec<String> {
+        let is_unused = |stored: &Registration| {
+            !matches!(stored.phase, Phase::Open { .. }) && stored.used_ms + ID_EXPIRY_MS <= now_ms
+        };
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.settled().is_ok_and(is_unused))
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+
+    pub(super) fn describe(&self, id: &str) -> Option<Summary> {
+        self.entries.get(id).map(Entry::summary)
+    }
+
+    pub(super) fn describe_all(&self) -> Vec<(String, Summary)> {
+        self.entries.iter().map(|(id, entry)| (id.clone(), entry.summary())).collect()
+    }
+
     /// Aborts the transactions whose time is up.
     pub(super) fn expire(&self, now_ms: i64) -> Vec<(String, Registration)> {
-        let is_overdue = |phase: &Phase| matches!(phase, Phase::Open { deadline_ms, .. } if *deadline_ms <= now_ms);
-        let overdue = self.entries.iter().filter(|(_, entry)| is_overdue(&entry.stored.phase));
+        let is_overdue = |stored: &Registration| {
+            matches!(stored.phase, Phase::Open { .. }) && stored.started_ms + stored.timeout_ms <= now_ms
+        };
+        let overdue = self.entries.iter().filter(|(_, entry)| is_overdue(&entry.stored));
         let abort = |stored: &Registration| Registration {
             producer: stored.next_epoch(),
             previous: Some(stored.producer),
-            timeout_ms: stored.timeout_ms,
+            used_ms: now_ms,
             phase: stored.fenced_phase(),
+            ..*stored
         };
         overdue.map(|(id, entry)| (id.clone(), abort(&entry.stored))).collect()
     }
@@ -189,7 +295,7 @@ impl TransactionShard {
     pub(super) fn verify(&self, id: &str, producer: Producer, participant: PartitionId) -> Result<Offset, ErrorCode> {
         let entry = self.owned_by(id, producer)?;
         match &entry.stored.phase {
-            Phase::Open { participants, .. } if participants.contains(&participant) => Ok(entry.recorded_at),
+            Phase::Open { participants } if participants.contains(&participant) => Ok(entry.recorded_at),
             _ => Err(ErrorCode::INVALID_TXN_STATE),
         }
     }

@@ -1,6 +1,6 @@
 //! The transaction state machine on a fake clock.
 
-use super::shard::Decision;
+use super::shard::{Decision, ID_EXPIRY_MS};
 use super::*;
 use crate::coordinator::{Machine, Origin};
 use crate::types::Offset;
@@ -26,7 +26,7 @@ impl Story {
     }
 
     fn init(&mut self, claimed: Option<Producer>) -> Result<Producer, ErrorCode> {
-        let registration = self.shard.init(ID, TIMEOUT_MS, claimed, 100 + self.records)?;
+        let registration = self.shard.init(0, ID, TIMEOUT_MS, claimed, 100 + self.records)?;
         let producer = registration.producer;
         self.record(Some(registration));
         Ok(producer)
@@ -37,7 +37,25 @@ impl Story {
     }
 
     fn end(&mut self, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
-        self.shard.end(ID, producer, outcome).map(|change| self.record(change))
+        self.shard.end(0, ID, producer, outcome).map(|change| self.record(change))
+    }
+
+    fn end_epoch(&mut self, producer: Producer, outcome: Outcome) -> Result<Producer, ErrorCode> {
+        let successor = renewed(producer).unwrap_or(Producer { id: 100 + self.records, epoch: 0 });
+        let (next, change) = self.shard.end_epoch(0, ID, (producer, successor), outcome)?;
+        self.record(change);
+        Ok(next)
+    }
+
+    fn time_out(&mut self) {
+        let (_, aborted) = self.shard.expire(i64::MAX / 2).remove(0);
+        self.record(Some(aborted));
+        self.write_markers();
+    }
+
+    /// Runs through the epochs, and returns the last that a client is given.
+    fn exhaust(&mut self) -> Producer {
+        (0..i16::MAX - 1).map(|_| self.init(None).unwrap()).last().unwrap()
     }
 
     fn write_markers(&mut self) -> Decision {
@@ -118,9 +136,85 @@ fn the_timeout_runs_from_the_first_add_and_its_victim_may_renew() {
 #[test]
 fn an_id_whose_epochs_run_out_is_replaced_and_still_gets_its_abort() {
     let mut story = Story::default();
-    let last = (0..i16::MAX - 1).map(|_| story.init(None).unwrap()).last().unwrap();
+    let last = story.exhaust();
     story.add(0, last, FIRST).unwrap();
     let successor = story.init(None).unwrap();
     assert!(successor.id != last.id && successor.epoch == 0);
     assert_eq!(story.write_markers().producer, Producer { epoch: last.epoch + 1, ..last });
+}
+
+#[test]
+fn an_epoch_that_ends_with_its_transaction_can_only_repeat_itself() {
+    let mut story = Story::default();
+    let first = story.init(None).unwrap();
+    let second = Producer { epoch: 1, ..first };
+    story.add(0, first, FIRST).unwrap();
+    assert_eq!([Outcome::Commit; 2].map(|outcome| story.end_epoch(first, outcome)), [Ok(second); 2]);
+    assert_eq!(story.write_markers().producer, second);
+    assert_eq!(story.end_epoch(first, Outcome::Abort), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(story.add(0, first, FIRST), Err(ErrorCode::PRODUCER_FENCED));
+    assert_eq!(story.end_epoch(second, Outcome::Commit), Err(ErrorCode::INVALID_TXN_STATE));
+    story.add(0, second, FIRST).unwrap();
+    assert_eq!(story.end_epoch(first, Outcome::Commit), Err(ErrorCode::PRODUCER_FENCED));
+    assert_eq!(story.shard.describe(ID).unwrap().state, "Ongoing");
+}
+
+#[test]
+fn an_abort_with_nothing_open_takes_an_epoch_once_the_last_markers_are_written() {
+    let mut story = Story::default();
+    let first = story.init(None).unwrap();
+    story.add(0, first, FIRST).unwrap();
+    let second = story.end_epoch(first, Outcome::Commit).unwrap();
+    assert_eq!(story.end_epoch(second, Outcome::Abort), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
+    story.write_markers();
+    let third = Ok(Producer { epoch: 2, ..first });
+    assert_eq!([Outcome::Abort; 2].map(|outcome| story.end_epoch(second, outcome)), [third; 2]);
+    assert!(story.write_markers().participants.is_empty());
+}
+
+#[test]
+fn an_abort_gives_the_next_epoch_to_a_timeouts_victim_but_not_to_a_zombie() {
+    let mut story = Story::default();
+    let victim = story.init(None).unwrap();
+    story.add(0, victim, FIRST).unwrap();
+    story.time_out();
+    assert_eq!(story.end_epoch(victim, Outcome::Commit), Err(ErrorCode::TRANSACTION_ABORTABLE));
+    let zombie = story.end_epoch(victim, Outcome::Abort).unwrap();
+    story.add(0, zombie, FIRST).unwrap();
+    story.init(None).unwrap();
+    assert_eq!(story.end_epoch(zombie, Outcome::Abort), Err(ErrorCode::PRODUCER_FENCED));
+}
+
+#[test]
+fn the_last_epoch_ends_in_a_new_id_however_it_ends() {
+    for outcome in [Outcome::Commit, Outcome::Abort] {
+        let mut story = Story::default();
+        let last = story.exhaust();
+        story.add(0, last, FIRST).unwrap();
+        if outcome == Outcome::Abort {
+            story.time_out();
+        }
+        let successor = story.end_epoch(last, outcome).unwrap();
+        assert!(successor.id != last.id && successor.epoch == 0);
+        assert_eq!(story.end_epoch(last, outcome), Ok(successor));
+        assert_eq!(story.write_markers().producer, Producer { epoch: last.epoch + 1, ..last });
+        assert_eq!(story.add(0, last, FIRST), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
+        assert_eq!(story.add(0, successor, FIRST), Ok(()));
+    }
+}
+
+#[test]
+fn an_id_expires_only_with_nothing_open_and_no_markers_missing() {
+    let mut story = Story::default();
+    let producer = story.init(None).unwrap();
+    let progress =
+        |story: &Story| (story.shard.describe(ID).unwrap().state, story.shard.unused_ids(ID_EXPIRY_MS).len());
+    assert_eq!(progress(&story), ("Empty", 1));
+    story.add(0, producer, FIRST).unwrap();
+    assert_eq!(progress(&story), ("Ongoing", 0));
+    story.end(producer, Outcome::Commit).unwrap();
+    assert_eq!(progress(&story), ("PrepareCommit", 0));
+    story.write_markers();
+    assert_eq!(progress(&story), ("CompleteCommit", 1));
+    assert!(story.shard.unused_ids(ID_EXPIRY_MS - 1).is_empty());
 }

@@ -13,6 +13,8 @@ impl ErrorCode {
     pub(crate) const LEADER_NOT_AVAILABLE: Self = Self(5);
     pub(crate) const NOT_LEADER_OR_FOLLOWER: Self = Self(6);
     pub(crate) const REQUEST_TIMED_OUT: Self = Self(7);
+    pub(crate) const BROKER_NOT_AVAILABLE: Self = Self(8);
+    pub(crate) const REPLICA_NOT_AVAILABLE: Self = Self(9);
     pub(crate) const MESSAGE_TOO_LARGE: Self = Self(10);
     pub(crate) const OFFSET_METADATA_TOO_LARGE: Self = Self(12);
     pub(crate) const NETWORK_EXCEPTION: Self = Self(13);
@@ -27,7 +29,13 @@ impl ErrorCode {
     pub(crate) const UNKNOWN_MEMBER_ID: Self = Self(25);
     pub(crate) const INVALID_SESSION_TIMEOUT: Self = Self(26);
     pub(crate) const REBALANCE_IN_PROGRESS: Self = Self(27);
+    pub(crate) const INVALID_COMMIT_OFFSET_SIZE: Self = Self(28);
+    pub(crate) const TOPIC_AUTHORIZATION_FAILED: Self = Self(29);
+    pub(crate) const GROUP_AUTHORIZATION_FAILED: Self = Self(30);
+    pub(crate) const CLUSTER_AUTHORIZATION_FAILED: Self = Self(31);
     pub(crate) const INVALID_TIMESTAMP: Self = Self(32);
+    pub(crate) const UNSUPPORTED_SASL_MECHANISM: Self = Self(33);
+    pub(crate) const ILLEGAL_SASL_STATE: Self = Self(34);
     pub(crate) const UNSUPPORTED_VERSION: Self = Self(35);
     pub(crate) const TOPIC_ALREADY_EXISTS: Self = Self(36);
     pub(crate) const INVALID_PARTITIONS: Self = Self(37);
@@ -44,20 +52,42 @@ impl ErrorCode {
     pub(crate) const INVALID_PRODUCER_ID_MAPPING: Self = Self(49);
     pub(crate) const INVALID_TRANSACTION_TIMEOUT: Self = Self(50);
     pub(crate) const CONCURRENT_TRANSACTIONS: Self = Self(51);
+    pub(crate) const TRANSACTIONAL_ID_AUTHORIZATION_FAILED: Self = Self(53);
+    pub(crate) const SECURITY_DISABLED: Self = Self(54);
     pub(crate) const OPERATION_NOT_ATTEMPTED: Self = Self(55);
     pub(crate) const KAFKA_STORAGE_ERROR: Self = Self(56);
+    pub(crate) const SASL_AUTHENTICATION_FAILED: Self = Self(58);
+    pub(crate) const UNKNOWN_PRODUCER_ID: Self = Self(59);
+    pub(crate) const REASSIGNMENT_IN_PROGRESS: Self = Self(60);
     pub(crate) const NON_EMPTY_GROUP: Self = Self(68);
     pub(crate) const GROUP_ID_NOT_FOUND: Self = Self(69);
     pub(crate) const FETCH_SESSION_ID_NOT_FOUND: Self = Self(70);
     pub(crate) const FENCED_LEADER_EPOCH: Self = Self(74);
     pub(crate) const UNKNOWN_LEADER_EPOCH: Self = Self(75);
     pub(crate) const MEMBER_ID_REQUIRED: Self = Self(79);
+    pub(crate) const PREFERRED_LEADER_NOT_AVAILABLE: Self = Self(80);
     pub(crate) const GROUP_MAX_SIZE_REACHED: Self = Self(81);
     pub(crate) const FENCED_INSTANCE_ID: Self = Self(82);
+    pub(crate) const ELIGIBLE_LEADERS_NOT_AVAILABLE: Self = Self(83);
+    pub(crate) const ELECTION_NOT_NEEDED: Self = Self(84);
+    pub(crate) const NO_REASSIGNMENT_IN_PROGRESS: Self = Self(85);
+    pub(crate) const GROUP_SUBSCRIBED_TO_TOPIC: Self = Self(86);
     pub(crate) const INVALID_RECORD: Self = Self(87);
     pub(crate) const UNSTABLE_OFFSET_COMMIT: Self = Self(88);
     pub(crate) const PRODUCER_FENCED: Self = Self(90);
+    pub(crate) const RESOURCE_NOT_FOUND: Self = Self(91);
+    pub(crate) const DUPLICATE_RESOURCE: Self = Self(92);
+    pub(crate) const UNACCEPTABLE_CREDENTIAL: Self = Self(93);
     pub(crate) const UNKNOWN_TOPIC_ID: Self = Self(100);
+    pub(crate) const TRANSACTIONAL_ID_NOT_FOUND: Self = Self(105);
+    pub(crate) const FENCED_MEMBER_EPOCH: Self = Self(110);
+    pub(crate) const UNRELEASED_INSTANCE_ID: Self = Self(111);
+    pub(crate) const UNSUPPORTED_ASSIGNOR: Self = Self(112);
+    pub(crate) const STALE_MEMBER_EPOCH: Self = Self(113);
+    pub(crate) const MISMATCHED_ENDPOINT_TYPE: Self = Self(114);
+    pub(crate) const UNSUPPORTED_ENDPOINT_TYPE: Self = Self(115);
+    pub(crate) const TRANSACTION_ABORTABLE: Self = Self(120);
+    pub(crate) const INVALID_REGULAR_EXPRESSION: Self = Self(128);
 
     pub(crate) fn of<T>(result: &Result<T, Self>) -> Self {
         result.as_ref().err().copied().unwrap_or(Self::NONE)

@@ -155,6 +155,22 @@ impl<T: Counted + Wire> Wire for Option<T> {
     }
 }
 
+/// A struct that may be null, which a byte before it tells.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Nullable<T>(pub(crate) Option<T>);
+
+impl<T: Wire> Wire for Nullable<T> {
+    fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
+        (i8::decode(reader)? >= 0).then(|| T::decode(reader)).transpose().map(Self)
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        let presence: i8 = if self.0.is_some() { 1 } else { -1 };
+        presence.encode(writer);
+        self.0.iter().for_each(|value| value.encode(writer));
+    }
+}
+
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 
 impl Counted for String {

@@ -33,10 +33,20 @@ impl Reader {
     }
 
     pub(crate) fn skip_tagged_fields(&mut self) -> Result<(), Malformed> {
+        self.tagged_fields(|_, _| Ok(()))
+    }
+
+    /// Gives `read` each field's tag, and a reader of its value.
+    pub(crate) fn tagged_fields(
+        &mut self,
+        mut read: impl FnMut(u32, &mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
         if self.flexible {
             for _ in 0..self.varint()? {
-                let (_tag, size) = (self.varint()?, self.varint()?);
-                self.take(size as usize)?;
+                let (tag, size) = (self.varint()?, self.varint()?);
+                let mut value = Self { bytes: self.take(size as usize)?, ..*self };
+                read(tag, &mut value)?;
+                self.elements_left = value.elements_left;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use super::{ErrorCode, Pieces};
+use super::{ErrorCode, Nullable, Pieces};
 use crate::types::{Offset, Producer, Uuid};
 
 pub(crate) trait Sample {
@@ -40,6 +40,12 @@ samples! {
 impl<T: Sample> Sample for Vec<T> {
     fn sample(random: &mut StdRng) -> Self {
         (0..random.random_range(0..3)).map(|_| T::sample(random)).collect()
+    }
+}
+
+impl<T: Sample> Sample for Nullable<T> {
+    fn sample(random: &mut StdRng) -> Self {
+        Self(random.random::<bool>().then(|| T::sample(random)))
     }
 }
 

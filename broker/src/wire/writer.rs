@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::Width;
+use super::{Width, Wire};
 
 /// Below this, copying a value costs less than another slice in a vectored write.
 const SHARE_FROM_BYTES: usize = 2048;
@@ -26,6 +26,25 @@ impl Writer {
     pub(crate) fn no_tagged_fields(&mut self) {
         if self.flexible {
             self.current.put_u8(0);
+        }
+    }
+
+    /// Encodes a value for `tagged_fields`.
+    pub(crate) fn tagged(&self, tag: u32, value: &impl Wire) -> (u32, Vec<u8>) {
+        let mut writer = Self::new(self.version, self.flexible);
+        value.encode(&mut writer);
+        (tag, writer.into_frame()[1..].concat())
+    }
+
+    /// The tags must rise.
+    pub(crate) fn tagged_fields(&mut self, fields: &[(u32, Vec<u8>)]) {
+        if self.flexible {
+            self.varint(fields.len() as u32);
+            for (tag, value) in fields {
+                self.varint(*tag);
+                self.varint(value.len() as u32);
+                self.copy(value);
+            }
         }
     }
 

@@ -64,8 +64,11 @@ impl Workload {
                 producer::run(client, shift, place)
             });
         }
-        for _ in 0..2 {
-            workload.spawn(world, "a transactional producer", transactions::run);
+        for ends_epochs in [false, true] {
+            workload.spawn(world, "a transactional producer", |mut client, shift| {
+                client.ends_epochs = ends_epochs;
+                transactions::run(client, shift)
+            });
             workload.spawn(world, "a reader", reader::follow);
         }
         workload.spawn(world, "the committer of offsets", offsets::run);

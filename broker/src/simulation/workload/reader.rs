@@ -34,7 +34,7 @@ pub(super) async fn list_offset(client: &mut Client, place: Place, is_end: bool)
     let timestamp = if is_end { LATEST } else { EARLIEST };
     let partitions = vec![PartitionQuery { index: place.index, timestamp, ..Default::default() }];
     let topics = vec![TopicQuery { name: place.topic.name(), partitions }];
-    let request = Request { replica_id: -1, read_committed: false, topics };
+    let request = Request { timeout_ms: 0, replica_id: -1, read_committed: false, topics };
     let known_end = client.history.lock().end(place);
     let code = |response: &Response| response.topics[0].partitions[0].error;
     let offset = client.demand(&Target::Leader(place), &API, &request, code).await.topics[0].partitions[0].offset.0;

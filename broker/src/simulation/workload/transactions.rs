@@ -49,10 +49,12 @@ pub(super) async fn run(client: Client, shift: Shift) {
             Ok(()) if is_last => break,
             Ok(()) if outcome.is_none() && random_ratio(1, 3) => sleep(Duration::from_secs(3)).await,
             Ok(()) | Err(ErrorCode::PRODUCER_FENCED | ErrorCode::INVALID_PRODUCER_EPOCH) => {}
+            Err(ErrorCode::TRANSACTION_ABORTABLE) if writer.client.ends_epochs => {}
             Err(code) => panic!("transaction {} of {} fails with error {}", writer.transaction, writer.id, code.0),
         }
         // A request that got no answer could land in the next transaction, unless that has a new epoch (KAFKA-17754).
-        if result.is_err() || outcome.is_none() || writer.client.lost_an_answer {
+        let may_be_haunted = writer.client.lost_an_answer && !writer.client.ends_epochs;
+        if result.is_err() || outcome.is_none() || may_be_haunted {
             writer.start_epoch().await;
         } else if random_ratio(1, 3) {
             writer.check_offset().await;
@@ -75,13 +77,17 @@ impl Writer {
         use init_producer_id::*;
         let request = Request { transactional_id: Some(self.id.clone()), timeout_ms: TIMEOUT_MS, ..Default::default() };
         let producer = self.client.demand(&self.coordinator(), &API, &request, |it: &Response| it.error).await.producer;
+        self.take_epoch(producer);
+        self.check_offset().await;
+        self.client.lost_an_answer = false;
+    }
+
+    fn take_epoch(&mut self, producer: Producer) {
         let earlier = std::mem::replace(&mut self.producer, producer);
         let is_newer = earlier == Producer::ABSENT || earlier.id == producer.id && earlier.epoch < producer.epoch;
         assert!(is_newer, "{} gets {producer:?} after {earlier:?}", self.id);
         self.client.history.lock().got_producer_id(self.writer, producer.id);
         self.streams.iter_mut().for_each(Stream::start_epoch);
-        self.check_offset().await;
-        self.client.lost_an_answer = false;
     }
 
     /// No transaction may be open.
@@ -108,7 +114,11 @@ impl Writer {
             self.client.history.lock().asks_to_commit(self.writer, self.transaction);
         }
         let request = end_txn::Request { transactional_id: self.id.clone(), producer: self.producer, commit };
-        self.client.call(&self.coordinator(), &end_txn::API, &request, |it: &end_txn::Response| it.error).await?;
+        let code = |response: &end_txn::Response| response.error;
+        let response = self.client.call(&self.coordinator(), &end_txn::API, &request, code).await?;
+        if self.client.ends_epochs {
+            self.take_epoch(response.producer);
+        }
         self.client.history.lock().ended(self.writer, self.transaction, outcome, "EndTxn");
         if commit {
             self.offset = self.transaction.into();
@@ -122,7 +132,9 @@ impl Writer {
         let topics = vec![TopicPartitions { name: place.topic.name(), partitions: vec![place.index] }];
         let request = Request { transactional_id: self.id.clone(), producer: self.producer, topics };
         let code = |response: &Response| response.topics[0].partitions[0].error;
-        self.client.call(&self.coordinator(), &API, &request, code).await?;
+        if !self.client.ends_epochs {
+            self.client.call(&self.coordinator(), &API, &request, code).await?;
+        }
 
         let write = self.streams[stream].next(self.producer, Some((&self.id, self.transaction)));
         let response = self.client.call(&Target::Leader(place), &produce::API, &write.request, code_of).await?;
@@ -135,7 +147,9 @@ impl Writer {
         let (transactional_id, group, producer) = (self.id.clone(), self.id.clone(), self.producer);
         let add = add_offsets_to_txn::Request { transactional_id, producer, group };
         let code = |response: &add_offsets_to_txn::Response| response.error;
-        self.client.call(&self.coordinator(), &add_offsets_to_txn::API, &add, code).await?;
+        if !self.client.ends_epochs {
+            self.client.call(&self.coordinator(), &add_offsets_to_txn::API, &add, code).await?;
+        }
 
         let offset = Offset(self.transaction.into());
         let partitions = vec![PartitionOffset { index: PLACES[0].index, offset, ..Default::default() }];

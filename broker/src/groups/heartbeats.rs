@@ -1,0 +1,57 @@
+//! The driver's side of the consumer protocol: it brings the topics, the clock and the log to a heartbeat.
+
+use tokio::time::Instant;
+
+use super::Groups;
+use super::consumer::{Answer, Beat, ConsumerGroup, JOIN, Subscription};
+use crate::coordinator::committed;
+use crate::topics::Topics;
+use crate::wire::{ErrorCode, Refusal};
+
+impl Groups {
+    /// `names` and `pattern` change the member's subscription. Each heartbeat matches that against the topics anew,
+    /// which is how a group learns of those that come, go and grow.
+    pub(crate) async fn consumer_heartbeat(
+        &self,
+        group: &str,
+        beat: &Beat,
+        (names, pattern): (Option<Vec<String>>, Option<String>),
+        topics: &Topics,
+        may_describe: impl Fn(&str) -> bool,
+    ) -> Result<Answer, Refusal> {
+        let shard = self.shard(group).await?;
+        let (mut subscription, mut matches) = (Subscription::default(), Vec::new());
+        // Outside the shard's lock, as a pattern can take a while.
+        if beat.epoch >= JOIN {
+            let known = shard.with(|turn| {
+                Ok(turn.machine.consumer_group(group).and_then(|group| group.members.get(&beat.member_id).cloned()))
+            })?;
+            let known = known.filter(|_| beat.epoch != JOIN).unwrap_or_default();
+            // A coordinator that is behind its predecessor must not take a topic for deleted.
+            let is_unheard = |id: &_| topics.with_id(*id).is_err() && !topics.is_deleted(*id);
+            if !topics.is_current() || known.topics.iter().any(is_unheard) {
+                topics.refresh().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+            }
+            subscription = known.subscription.clone().updated(names, pattern)?;
+            matches = subscription.matches(topics, may_describe)?;
+        }
+        let (answer, commit) = shard.with(|turn| {
+            let decided = turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, beat, subscription, &matches);
+            let answer = match decided {
+                Ok((records, answer)) => {
+                    turn.write(None, records)?;
+                    turn.machine.hear_consumer(Instant::now(), group, &beat.member_id);
+                    Ok(answer)
+                }
+                Err(refusal) => Err(refusal),
+            };
+            Ok((answer, shard.barrier()?))
+        })?;
+        committed(commit).await?;
+        answer
+    }
+
+    pub(crate) async fn describe_consumers(&self, group: &str) -> Result<Option<ConsumerGroup>, ErrorCode> {
+        self.shard(group).await?.decide(|turn| Ok(turn.machine.consumer_group(group).cloned())).await
+    }
+}
