@@ -8,6 +8,8 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64Valu
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
+
+use crate::security_flags::SecurityFlags;
 use trift_config::broker::{BrokerSettings, limits};
 use trift_config::processor::ProcessorSettings;
 
@@ -115,6 +117,14 @@ pub(crate) struct Membership {
     #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = BrokerSettings::default().catch_up_mib_per_second)]
     catch_up_mib_per_second: u32,
+    /// A file with the secret that brokers prove to one another
+    #[arg(long, value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+    /// Encrypt the connections between brokers, with --tls-cert, --tls-key and --tls-ca
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    raft_tls: bool,
 }
 
 impl Membership {
@@ -125,6 +135,8 @@ impl Membership {
             peers: self.peers.unwrap_or_default(),
             join: self.join,
             rack: self.rack,
+            cluster_secret_file: self.cluster_secret_file,
+            raft_tls: self.raft_tls,
             catch_up_mib_per_second: self.catch_up_mib_per_second,
             ..settings
         }
@@ -221,12 +233,14 @@ pub(crate) struct BrokerFlags {
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..=limits::MAX_PARTITIONS as i64))]
     #[arg(default_value_t = BrokerSettings::default().default_partitions)]
     default_partitions: i32,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 impl BrokerFlags {
     /// The settings of a broker with no HTTP port of its own.
     pub(crate) fn settings(self, data_dir: &Path) -> BrokerSettings {
-        BrokerSettings {
+        self.security.added_to(BrokerSettings {
             data_dir: data_dir.join("broker"),
             kafka_addr: self.kafka_addr,
             advertise: self.advertise,
@@ -235,7 +249,7 @@ impl BrokerFlags {
             auto_create_topics: self.auto_create_topics,
             default_partitions: self.default_partitions,
             ..BrokerSettings::default()
-        }
+        })
     }
 }
 
@@ -269,7 +283,7 @@ impl ProcessorFlags {
 
 #[derive(Clone, Copy, Debug, Args)]
 pub(crate) struct Exposure {
-    /// Allow listening on an address other than loopback, although there is no authentication
+    /// Allow listening on an address other than loopback, even where nothing authenticates callers
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]

@@ -7,6 +7,7 @@ mod logging;
 mod open_files;
 mod run;
 mod script;
+mod security_flags;
 mod serve;
 mod signals;
 

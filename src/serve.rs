@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use trift_broker::Broker;
 use trift_config::address;
 use trift_config::broker::BrokerSettings;
+use trift_config::listener::Security;
 use trift_config::processor::ProcessorSettings;
 use trift_node::{JobFile, Processor, StartError};
 
@@ -101,8 +102,16 @@ impl Host {
 
     fn serve(self, node: Node) -> Result<()> {
         if let Some(broker) = &node.broker {
-            self.exposure.allow("--kafka-addr", &broker.kafka_addr)?;
-            broker.raft_addr.iter().try_for_each(|address| self.exposure.allow("--raft-addr", address))?;
+            for listener in broker.all_listeners().iter().filter(|listener| !listener.security.authenticates()) {
+                self.exposure
+                    .allow(if listener.name.is_empty() { "--kafka-addr" } else { "--listener" }, &listener.address)?;
+            }
+            for address in broker.raft_addr.iter().filter(|_| broker.cluster_secret_file.is_none()) {
+                self.exposure.allow("--raft-addr", address)?;
+            }
+            if node.processor.is_some() {
+                check_processor_is_admitted(broker)?;
+            }
         }
         let broker_http = node.broker.iter().flat_map(|broker| &broker.http_addr);
         for address in broker_http.chain(node.processor.iter().map(|processor| &processor.http_addr)) {
@@ -165,6 +174,19 @@ impl Node {
         processor.shutdown().await;
         Ok(())
     }
+}
+
+/// A processor cannot log in, and would otherwise try for ever.
+fn check_processor_is_admitted(broker: &BrokerSettings) -> Result<()> {
+    let has_acls = broker.all_listeners().iter().any(|listener| listener.security.authenticates());
+    let is_trusted = broker.super_users.iter().any(|user| user.trim_start_matches("User:") == "ANONYMOUS");
+    if broker.kafka_security != Security::Plaintext || (has_acls && !is_trusted) {
+        bail!(
+            "the processor connects to --kafka-addr without TLS or a login: leave that port plaintext on loopback, \
+             secure a --listener for others, and pass --super-user ANONYMOUS"
+        );
+    }
+    Ok(())
 }
 
 fn explain(failure: StartError, scripts: &[Script]) -> anyhow::Error {

@@ -1,22 +1,30 @@
 //! Starts and stops a broker, and accepts its connections.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
+use futures::FutureExt;
+use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use trift_config::broker::BrokerSettings;
 
+use crate::connection::Entrance;
 use crate::data_folder::{Affiliation, DataFolder};
-use crate::env::{Env, FolderLock, Listener};
+use crate::env::{Connection, Env, FolderLock, Listener};
 use crate::error::StartError;
 use crate::metrics::Metrics;
 use crate::node::{Endpoint, Node};
 use crate::peers::{NodeInfo, Peers};
 use crate::raft::{Host, Space};
+use crate::security::{PeerGuard, Security};
 use crate::{addresses, connection, data_folder, http};
+
+const REFUSALS_PER_WARNING: u64 = 1000;
 
 /// A running broker. Dropping it starts a shutdown, and does not wait for it.
 pub struct Broker {
@@ -44,14 +52,32 @@ impl Broker {
     }
 
     pub(crate) async fn start_in(env: Env, settings: BrokerSettings) -> Result<Self, StartError> {
-        let advertised = addresses::check(&settings)?;
+        addresses::check(&settings)?;
+        let security = {
+            let settings = settings.clone();
+            env.disk.run(move || Ok(Security::load(&settings))).await
+        };
+        let security = security.map_err(|error| StartError::Setting(error.to_string()))??;
         // Ports come first, so that a mistake in them shows before a long recovery.
-        let (clients, kafka_addr) = listen(&env, &settings.kafka_addr, "--kafka-addr").await?;
+        let mut doors = Vec::new();
+        for wanted in settings.all_listeners() {
+            let flag = if wanted.name.is_empty() { "--kafka-addr" } else { "--listener" };
+            let entrance = Arc::new(addresses::entrance(&wanted)?);
+            let (listener, bound) = listen(&env, &wanted.address, flag).await?;
+            doors.push(Door { listener, bound, entrance });
+        }
         let peers = match &settings.raft_addr {
             Some(address) => Some(listen(&env, address, "--raft-addr").await?),
             None => None,
         };
-        let announced = addresses::announced(&settings, kafka_addr, peers.as_ref().map(|(_, bound)| *bound))?;
+        let raft = peers.as_ref().map(|(_, bound)| addresses::for_peers(&settings, *bound)).transpose()?;
+        let announce = |door: &Door| {
+            (door.entrance.name.clone(), addresses::for_clients(&door.entrance, door.bound, raft.as_ref()))
+        };
+        let (kafka_addr, announced) = (doors[0].bound, doors.iter().map(announce).collect());
+        for door in &doors[1..] {
+            tracing::info!("listener {} is on {}", door.entrance.name, door.bound);
+        }
 
         let (stop, (failed, failures)) = (CancellationToken::new(), mpsc::channel(1));
         let broker = Self {
@@ -68,13 +94,14 @@ impl Broker {
             broker.tasks.spawn(http::serve(bound, Arc::clone(&broker.metrics), Arc::clone(&broker.node), stop.clone()));
         }
         let started = async {
-            let running = Running::claim(env, settings, announced, Arc::clone(&broker.metrics)).await?;
+            let running =
+                Running::claim(env, settings, security, (announced, raft), Arc::clone(&broker.metrics)).await?;
             let (node, is_alone, open) = (Arc::clone(&running.node), running.is_alone(), CancellationToken::new());
             broker.node.get_or_init(|| Arc::downgrade(&node));
             if let Some((listener, _)) = peers {
                 node.peers.listen(listener);
             }
-            broker.tasks.spawn(running.serve(Door { listener: clients, advertised, open: open.clone() }, failed, stop));
+            broker.tasks.spawn(running.serve(doors, open.clone(), failed, stop));
             if is_alone {
                 tokio::select! {
                     failure = broker.failure() => return Err(failure),
@@ -146,11 +173,11 @@ async fn recover_alone(node: &Node) -> Result<(), StartError> {
     Ok(())
 }
 
-/// The Kafka port.
+/// A Kafka port.
 struct Door {
     listener: Box<dyn Listener>,
-    advertised: Option<Endpoint>,
-    open: CancellationToken,
+    bound: SocketAddr,
+    entrance: Arc<Entrance>,
 }
 
 struct Running {
@@ -163,7 +190,8 @@ impl Running {
     async fn claim(
         env: Env,
         settings: BrokerSettings,
-        (kafka, raft_addr): (Endpoint, String),
+        (security, guard): (Security, PeerGuard),
+        (mut listeners, raft): (BTreeMap<String, Endpoint>, Option<Endpoint>),
         metrics: Arc<Metrics>,
     ) -> Result<Self, StartError> {
         let (folder, node_id, has_port) = (settings.data_dir.clone(), settings.node_id, settings.raft_addr.is_some());
@@ -180,21 +208,24 @@ impl Running {
             let problem = format!("the data folder {} belongs to a cluster: pass --raft-addr", folder.display());
             return Err(StartError::Setting(problem));
         }
-        let me = NodeInfo { id, kafka, raft_addr, rack: settings.rack.clone() };
+        let (kafka, raft_addr) =
+            (listeners.remove("").expect("there is a main listener"), raft.map(|it| it.to_string()));
+        let me =
+            NodeInfo { id, kafka, listeners, raft_addr: raft_addr.unwrap_or_default(), rack: settings.rack.clone() };
         let host = Host {
             disk: Arc::clone(&env.disk),
             store,
             random: Arc::clone(&env.random),
             metrics,
             space: Arc::new(Space::new()),
-            peers: Peers::new(&env, me, settings.catch_up_mib_per_second),
+            peers: Peers::new(&env, me, guard, settings.catch_up_mib_per_second),
             folder: partitions,
         };
         // It must be known before the Raft port answers, or the node would pass for an empty one.
         if let Some(stored) = &affiliation {
             host.peers.charter.get_or_init(|| stored.charter.clone());
         }
-        Ok(Self { node: Node::new(settings, env, Arc::new(host), partition_names), affiliation, _lock: lock })
+        Ok(Self { node: Node::new(settings, env, security, Arc::new(host), partition_names), affiliation, _lock: lock })
     }
 
     fn is_alone(&self) -> bool {
@@ -203,16 +234,33 @@ impl Running {
         !knows_others && settings.peers.len() <= 1 && settings.join.is_none()
     }
 
-    async fn serve(self, mut door: Door, failed: mpsc::Sender<StartError>, stop: CancellationToken) {
+    async fn serve(
+        self,
+        mut doors: Vec<Door>,
+        open: CancellationToken,
+        failed: mpsc::Sender<StartError>,
+        stop: CancellationToken,
+    ) {
         let (node, connections, hang_up) = (&self.node, TaskTracker::new(), CancellationToken::new());
-        let accept = async {
-            door.open.cancelled().await;
-            for number in 1.. {
-                let accepted = connection::accept(&mut *door.listener).await;
-                let served = connection::serve(Arc::clone(node), accepted, number, door.advertised.clone());
-                connections.spawn(hang_up.clone().run_until_cancelled_owned(served));
-            }
+        let numbers = AtomicU64::new(1);
+        let admit = |accepted: Connection, entrance: &Arc<Entrance>| {
+            let Ok(place) = Arc::clone(&node.capacity.connections).try_acquire_owned() else {
+                if node.metrics.refused_connections.inc().is_multiple_of(REFUSALS_PER_WARNING) {
+                    tracing::warn!("refusing connections, as from {}: raise --max-connections", accepted.peer);
+                }
+                return;
+            };
+            let number = numbers.fetch_add(1, Ordering::Relaxed);
+            let served = connection::serve(Arc::clone(node), accepted, number, Arc::clone(entrance));
+            connections.spawn(hang_up.clone().run_until_cancelled_owned(served.map(|()| drop(place))));
         };
+        let (admit, open) = (&admit, &open);
+        let accept = join_all(doors.iter_mut().map(|door| async move {
+            open.cancelled().await;
+            loop {
+                admit(connection::accept(&mut *door.listener).await, &door.entrance);
+            }
+        }));
         let work = async {
             let Err(failure) = node.run(self.affiliation).await;
             drop(failed.send(failure).await);
@@ -225,7 +273,7 @@ impl Running {
             _ = futures::future::join(accept, work) => {}
             () = leave => {}
         }
-        drop(door);
+        drop(doors);
         hang_up.cancel();
         connections.close();
         connections.wait().await;

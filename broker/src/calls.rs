@@ -7,8 +7,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::cluster::{
-    AddPartitions, Administer, AskReadiness, CatalogEnd, ClusterStatus, Configure, CreateTopic, Created, DeleteTopic,
-    Reassign, ReserveProducerIds,
+    AddPartitions, Administer, AskReadiness, CatalogEnd, ChangeRegister, ClusterStatus, Configure, CreateTopic,
+    Created, DeleteTopic, Reassign, ReserveProducerIds,
 };
 use crate::node::Node;
 use crate::partition::{Canvass, CheckIn, ConfirmLead, Opinion, Release, TakeOver};
@@ -63,6 +63,7 @@ calls! {
     28: Configure => () = node.controller.on_configure(call).await?;
     29: AddPartitions => Uuid = node.controller.on_add_partitions(call).await?;
     30: Reassign => Vec<Result<(), Refusal>> = node.controller.on_reassign(call).await?;
+    31: ChangeRegister => () = node.controller.on_change_register(call).await?;
 
     40: Verify => Offset = node.transactions.on_verify(call).await?;
     41: IsUnmarked => bool = node.transactions.on_is_unmarked(call).await?;

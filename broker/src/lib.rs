@@ -23,6 +23,7 @@ mod partition;
 mod peers;
 mod raft;
 mod replicas;
+mod security;
 #[cfg(all(test, target_os = "linux"))]
 mod simulation;
 mod stored;

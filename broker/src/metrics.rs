@@ -11,6 +11,8 @@ pub(crate) struct Metrics {
     pub(crate) requests: Family<[(&'static str, &'static str); 1], Counter>,
     pub(crate) connections: Gauge,
     pub(crate) dropped_connections: Counter,
+    pub(crate) refused_connections: Counter,
+    pub(crate) failed_logins: Counter,
     pub(crate) partitions: Gauge,
     pub(crate) produced_records: Counter,
     pub(crate) produced_bytes: Counter,
@@ -35,6 +37,8 @@ impl Metrics {
             "Connections closed for a bad request",
             self.dropped_connections.clone(),
         );
+        registry.register("refused_connections", "Connections beyond the limit", self.refused_connections.clone());
+        registry.register("failed_logins", "SASL logins that were refused", self.failed_logins.clone());
         registry.register("partitions", "Partitions on this node, internal ones included", self.partitions.clone());
         registry.register("produced_records", "Records accepted from producers", self.produced_records.clone());
         registry.register("produced_bytes", "Bytes of batches accepted from producers", self.produced_bytes.clone());

@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use trift_config::broker::BrokerSettings;
 
 use crate::cluster::{self, Controller, NodeState};
+use crate::connection::Capacity;
 use crate::data_folder::Affiliation;
 use crate::env::Env;
 use crate::error::StartError;
@@ -20,6 +21,7 @@ use crate::metrics::Metrics;
 use crate::peers::{Charter, Peers};
 use crate::raft::Host;
 use crate::replicas::Replicas;
+use crate::security::Security;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
 use crate::{calls, cleaner};
@@ -76,16 +78,26 @@ pub(crate) struct Node {
     pub(crate) groups: Arc<Groups>,
     pub(crate) transactions: Transactions,
     pub(crate) decompressions: Semaphore,
+    pub(crate) capacity: Capacity,
+    pub(crate) security: Security,
     host: Arc<Host>,
 }
 
 impl Node {
     /// `folders` are the names in the host's folder. Nothing happens until `run`.
-    pub(crate) fn new(settings: BrokerSettings, env: Env, host: Arc<Host>, folders: Vec<String>) -> Arc<Self> {
+    pub(crate) fn new(
+        settings: BrokerSettings,
+        env: Env,
+        security: Security,
+        host: Arc<Host>,
+        folders: Vec<String>,
+    ) -> Arc<Self> {
         let (peers, replicas) = (|| Arc::clone(&host.peers), Replicas::new(Arc::clone(&host), folders));
         let (topics, groups) =
             (Arc::new(Topics::new(&env, &replicas, peers())), Arc::new(Groups::new(&env, &replicas)));
         let node = Arc::new(Self {
+            capacity: Capacity::new(settings.max_connections),
+            security,
             settings,
             metrics: Arc::clone(&host.metrics),
             peers: peers(),

@@ -16,7 +16,7 @@ pub enum AddressError {
     #[error("cannot resolve {flag} {address}: {cause}. Use an IP address or a name of this machine")]
     Unresolved { flag: &'static str, address: String, cause: std::io::Error },
     #[error(
-        "{flag} {address} can be reached from other machines, and Trift has no authentication. \
+        "{flag} {address} can be reached from other machines, and nothing authenticates its callers. \
          Use a loopback address such as 127.0.0.1, or add --insecure if you trust the whole network"
     )]
     Exposed { flag: &'static str, address: String },

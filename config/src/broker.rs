@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::listener::{ListenerSettings, Security};
+
 /// What one broker node is started with.
 #[derive(Clone, Debug)]
 pub struct BrokerSettings {
@@ -32,6 +34,35 @@ pub struct BrokerSettings {
     pub rack: Option<String>,
     /// How fast this node sends old data to replicas that are catching up, in MiB a second.
     pub catch_up_mib_per_second: u32,
+    /// How the listener on `kafka_addr` is secured.
+    pub kafka_security: Security,
+    /// Further listeners for Kafka clients.
+    pub listeners: Vec<ListenerSettings>,
+    /// Client connections over all listeners. Any more are closed at once.
+    pub max_connections: usize,
+    /// A PEM file with the node's certificate, and then its issuers'.
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with the node's private key.
+    pub tls_key: Option<PathBuf>,
+    /// A PEM file with the authorities that clients' and other nodes' certificates must come from.
+    pub tls_ca: Option<PathBuf>,
+    /// A file with the password of the super user `admin`.
+    pub admin_password_file: Option<PathBuf>,
+    /// Users whom no ACL binds.
+    pub super_users: Vec<String>,
+    /// A file with the secret that nodes prove to one another.
+    pub cluster_secret_file: Option<PathBuf>,
+    /// Whether nodes speak TLS to one another.
+    pub raft_tls: bool,
+}
+
+impl BrokerSettings {
+    /// The one on `kafka_addr` comes first, and has an empty name.
+    pub fn all_listeners(&self) -> Vec<ListenerSettings> {
+        let (address, advertise) = (self.kafka_addr.clone(), self.advertise.clone());
+        let main = ListenerSettings { name: String::new(), address, advertise, security: self.kafka_security };
+        [main].into_iter().chain(self.listeners.iter().cloned()).collect()
+    }
 }
 
 impl Default for BrokerSettings {
@@ -50,6 +81,16 @@ impl Default for BrokerSettings {
             join: None,
             rack: None,
             catch_up_mib_per_second: 100,
+            kafka_security: Security::Plaintext,
+            listeners: Vec::new(),
+            max_connections: 10_000,
+            tls_cert: None,
+            tls_key: None,
+            tls_ca: None,
+            admin_password_file: None,
+            super_users: Vec::new(),
+            cluster_secret_file: None,
+            raft_tls: false,
         }
     }
 }
@@ -69,6 +110,27 @@ pub mod limits {
 
     /// The bytes of one connection's unanswered requests. At the bound the broker stops reading from it.
     pub const MAX_BYTES_IN_FLIGHT: usize = MAX_REQUEST_BYTES;
+
+    /// The unanswered requests of all connections, once for those up to 2 MiB and once for larger ones.
+    pub const SHARED_REQUEST_BYTES: usize = 256 << 20;
+
+    /// A connection that sends nothing for this long is closed, as in Kafka.
+    pub const MAX_IDLE_TIME: Duration = Duration::from_secs(600);
+
+    /// A connection that stops in the middle of a request, or takes none of its response, is closed after this long.
+    pub const MAX_STALL: Duration = Duration::from_secs(60);
+
+    /// The time for a TLS handshake and a login together.
+    pub const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
+
+    /// A request from a connection that has not logged in.
+    pub const MAX_LOGIN_BYTES: usize = 64 << 10;
+
+    /// ACLs in a cluster. Every node holds them all in memory.
+    pub const MAX_ACLS: usize = 100_000;
+
+    /// SCRAM credentials in a cluster, of which a user has up to two.
+    pub const MAX_CREDENTIALS: usize = 100_000;
 
     /// What a partition holds in memory while it waits for its disks. Beyond it writes are refused, and may be retried.
     pub const MAX_UNCOMMITTED_BYTES: usize = 256 << 20;

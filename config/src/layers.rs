@@ -96,7 +96,11 @@ impl Setting {
     fn as_arguments(&self, flag: &Arg) -> Result<Vec<OsString>, SettingsError> {
         let repeatable = matches!(flag.get_action(), ArgAction::Append);
         let values = match &self.value {
-            RawValue::Variable(text) if repeatable => std::env::split_paths(text).map(OsString::from).collect(),
+            RawValue::Variable(text) if repeatable && flag.get_value_hint() == clap::ValueHint::AnyPath => {
+                std::env::split_paths(text).map(OsString::from).collect()
+            }
+            // Addresses hold colons, and certificates' subjects commas.
+            RawValue::Variable(text) if repeatable => text.to_string_lossy().split(';').map(OsString::from).collect(),
             RawValue::Variable(text) => vec![text.clone()],
             RawValue::File(Value::Array(items)) if repeatable => {
                 items.iter().map(|item| self.scalar(item)).collect::<Result<_, _>>()?

@@ -4,4 +4,5 @@ pub mod address;
 pub mod broker;
 pub mod job;
 pub mod layers;
+pub mod listener;
 pub mod processor;

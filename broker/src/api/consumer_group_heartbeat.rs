@@ -4,6 +4,7 @@ use trift_config::broker::limits::MAX_ID_BYTES;
 
 use super::{Api, Call, milliseconds};
 use crate::groups::consumer::{Answer, Assignor, Beat, JOIN, Partitions, STEP_OUT};
+use crate::security::{Operation, Resource};
 use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, Nullable, Refusal, message};
 
@@ -84,8 +85,9 @@ async fn beat(call: &Call<'_>, request: Request) -> Result<Answer, Refusal> {
             Some(topics) => Some(topics.into_iter().flat_map(flatten).collect()),
         },
     };
+    let may_describe = |topic: &str| call.may(Operation::Describe, Resource::Topic(topic));
     let subscription = (request.names, request.pattern);
-    call.node.groups.consumer_heartbeat(&request.group, &beat, subscription, &call.node.topics, |_| true).await
+    call.node.groups.consumer_heartbeat(&request.group, &beat, subscription, &call.node.topics, may_describe).await
 }
 
 fn problem_with(request: &Request) -> Option<String> {

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::{Api, Call, MAX_ELECTION_WAIT, NO_OPERATIONS, Reply, distinct};
 use crate::cluster::{Layout, NodeState, check_name};
-use crate::node::{Endpoint, Node};
+use crate::node::Endpoint;
 use crate::peers::Liveness;
 use crate::topics::{Topic, TopicConfig};
 use crate::types::{PartitionId, Uuid};
@@ -98,7 +98,7 @@ async fn find_all(call: &Call<'_>, queries: Vec<TopicQuery>, may_create: bool) -
         let found = match (find(&query), name(&query), refreshed) {
             (Ok(topic), ..) => Ok(topic),
             (_, _, Err(code)) => Err(code),
-            (_, Some(name), _) => create(call.node, &name, may_create).await,
+            (_, Some(name), _) => create(call, &name, may_create).await,
             (Err(code), None, _) => Err(code),
         };
         let name = query.name.or_else(|| (call.version < 12).then(String::new));
@@ -107,10 +107,14 @@ async fn find_all(call: &Call<'_>, queries: Vec<TopicQuery>, may_create: bool) -
     results
 }
 
-async fn create(node: &Node, name: &str, client_allows: bool) -> Result<Arc<Topic>, ErrorCode> {
+async fn create(call: &Call<'_>, name: &str, client_allows: bool) -> Result<Arc<Topic>, ErrorCode> {
+    let node = call.node;
     check_name(name).map_err(|refusal| refusal.code)?;
     if !client_allows || !node.settings.auto_create_topics {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    }
+    if !call.may_create(name) {
+        return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
     }
     let layout = Layout::Counts { partitions: node.settings.default_partitions as usize, copies: None };
     match node.topics.create(name, layout, TopicConfig::default()).await.map_err(|refusal| refusal.code) {

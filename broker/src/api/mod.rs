@@ -7,26 +7,32 @@ pub(crate) mod add_offsets_to_txn;
 pub(crate) mod add_partitions_to_txn;
 pub(crate) mod alter_configs;
 pub(crate) mod alter_partition_reassignments;
+pub(crate) mod alter_user_scram_credentials;
 pub(crate) mod api_versions;
 pub(crate) mod cluster_admin;
 pub(crate) mod consumer_group_describe;
 pub(crate) mod consumer_group_heartbeat;
+pub(crate) mod create_acls;
 pub(crate) mod create_partitions;
 pub(crate) mod create_topics;
+pub(crate) mod delete_acls;
 pub(crate) mod delete_groups;
 pub(crate) mod delete_records;
 pub(crate) mod delete_topics;
+pub(crate) mod describe_acls;
 pub(crate) mod describe_cluster;
 pub(crate) mod describe_configs;
 pub(crate) mod describe_groups;
 pub(crate) mod describe_log_dirs;
 pub(crate) mod describe_producers;
 pub(crate) mod describe_transactions;
+pub(crate) mod describe_user_scram_credentials;
 pub(crate) mod elect_leaders;
 pub(crate) mod end_txn;
 pub(crate) mod fetch;
 pub(crate) mod find_coordinator;
 mod first_batches;
+mod guards;
 pub(crate) mod heartbeat;
 pub(crate) mod incremental_alter_configs;
 pub(crate) mod init_producer_id;
@@ -42,6 +48,8 @@ pub(crate) mod offset_delete;
 pub(crate) mod offset_fetch;
 pub(crate) mod offset_for_leader_epoch;
 pub(crate) mod produce;
+pub(crate) mod sasl_authenticate;
+pub(crate) mod sasl_handshake;
 pub(crate) mod sync_group;
 pub(crate) mod txn_offset_commit;
 
@@ -59,8 +67,10 @@ use trift_config::broker::limits::MAX_REQUEST_WAIT;
 
 use first_batches::FailedBatches;
 
+use crate::connection::Entrance;
 use crate::node::{Endpoint, Node};
 use crate::peers::NodeInfo;
+use crate::security::{Access, Operation, Resource, Session};
 use crate::types::PartitionId;
 use crate::wire::{Malformed, Reader, Wire, Writer, message};
 
@@ -86,6 +96,8 @@ pub(crate) struct Client {
     pub(crate) peer: SocketAddr,
     /// Where this client can reach the broker.
     pub(crate) broker: Endpoint,
+    pub(crate) listener: Arc<Entrance>,
+    pub(crate) session: Session,
     pub(crate) failed_batches: Arc<FailedBatches>,
 }
 
@@ -95,6 +107,8 @@ struct Call<'a> {
     client: &'a Client,
     client_id: String,
     version: i16,
+    /// `None` for a user who may do anything.
+    access: Option<Access>,
 }
 
 pub(crate) enum Reply<T> {
@@ -105,6 +119,25 @@ pub(crate) enum Reply<T> {
     Close(String),
     /// Close the connection through no fault of the client's, which will try another node.
     HangUp,
+}
+
+impl<T: 'static> Reply<T> {
+    fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Reply<U> {
+        match self {
+            Self::Now(response) => Reply::Now(change(response)),
+            Self::Later(response) => Reply::Later(response.map(move |response| response.map(change)).boxed()),
+            Self::Close(problem) => Reply::Close(problem),
+            Self::HangUp => Reply::HangUp,
+        }
+    }
+
+    fn amended(self, amend: Option<guards::Amend<T>>) -> Self {
+        let Some(amend) = amend else { return self };
+        self.map(|mut response| {
+            amend(&mut response);
+            response
+        })
+    }
 }
 
 impl<T> From<T> for Reply<T> {
@@ -124,8 +157,11 @@ macro_rules! apis {
 
         async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {
             $(if header.api_key == $module::API.key {
-                let request = $module::API.decode(header.version, body)?;
-                let reply = Reply::<$module::Response>::from($module::handle(call, request).await);
+                let mut request: $module::Request = $module::API.decode(header.version, body)?;
+                let reply = match guards::screen(call, &mut request) {
+                    Ok(amend) => Reply::<$module::Response>::from($module::handle(call, request).await).amended(amend),
+                    Err(refusal) => refusal,
+                };
                 return Ok(encode_reply(&$module::API, header, reply));
             })*
             Err(Malformed("no handler has its key"))
@@ -140,7 +176,8 @@ apis! {
     describe_configs, delete_groups, delete_records, cluster_admin,
     consumer_group_heartbeat, consumer_group_describe, offset_delete, describe_producers, describe_transactions,
     list_transactions, alter_configs, incremental_alter_configs, create_partitions, describe_cluster, describe_log_dirs,
-    elect_leaders, alter_partition_reassignments, list_partition_reassignments,
+    elect_leaders, alter_partition_reassignments, list_partition_reassignments, sasl_handshake, sasl_authenticate,
+    describe_acls, create_acls, delete_acls, describe_user_scram_credentials, alter_user_scram_credentials,
 }
 
 impl Api {
@@ -165,17 +202,14 @@ impl Api {
 
 fn encode_reply<T: Wire + 'static>(api: &'static Api, header: &RequestHeader, reply: Reply<T>) -> Reply<Vec<Bytes>> {
     let (version, correlation_id) = (header.version, header.correlation_id);
-    let encode = move |response: T| api.encode(version, correlation_id, &response);
-    match reply {
-        Reply::Now(response) => Reply::Now(encode(response)),
-        Reply::Later(response) => Reply::Later(response.map(move |response| response.map(encode)).boxed()),
-        Reply::Close(problem) => Reply::Close(problem),
-        Reply::HangUp => Reply::HangUp,
-    }
+    reply.map(move |response| api.encode(version, correlation_id, &response))
 }
 
 /// Serves one request. The protocol has no way to refuse an unknown one but to close the connection.
 pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Reply<Vec<Bytes>> {
+    if client.session.expects_bare_token() {
+        return sasl_authenticate::handle_bare(node, client, &frame).await;
+    }
     let mut reader = Reader::new(frame, 0, false);
     let mut header = match RequestHeader::decode(&mut reader) {
         Ok(header) => header,
@@ -192,15 +226,37 @@ pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Repl
         }
         return Reply::Close(format!("version {version} of {} is not supported", api.name));
     }
-    let call = Call { node, client, client_id: std::mem::take(&mut header.client_id), version };
+    let is_open_to_all =
+        [api_versions::API.key, sasl_handshake::API.key, sasl_authenticate::API.key].contains(&api_key);
+    let access = match client.session.user() {
+        _ if is_open_to_all => None,
+        None => return Reply::Close(format!("it sent {} before it had logged in with SASL", api.name)),
+        Some(user) => node.security.access(user, client.peer.ip(), || node.topics.register()),
+    };
+    // The ACLs that a node has at its start may be old ones.
+    if access.is_some() && !node.topics.is_current() {
+        return Reply::HangUp;
+    }
+    let call = Call { node, client, client_id: std::mem::take(&mut header.client_id), version, access };
     let routed = route(&call, &header, reader.into_rest()).await;
     routed.unwrap_or_else(|problem| Reply::Close(format!("its {} request is malformed: {problem}", api.name)))
 }
 
 impl Call<'_> {
+    fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        self.access.as_ref().is_none_or(|access| access.may(operation, resource))
+    }
+
+    fn may_create(&self, topic: &str) -> bool {
+        self.may(Operation::Create, Resource::Cluster) || self.may(Operation::Create, Resource::Topic(topic))
+    }
+
     /// Where the client can reach a node.
     fn endpoint(&self, node: &NodeInfo) -> Endpoint {
-        if node.id.node == self.node.peers.id() { self.client.broker.clone() } else { node.kafka.clone() }
+        match node.listeners.get(&self.client.listener.name) {
+            _ if node.id.node == self.node.peers.id() => self.client.broker.clone(),
+            named => named.unwrap_or(&node.kafka).clone(),
+        }
     }
 
     /// Holds a request while an election is likely to end soon. Told that there is no leader, a client would sleep.

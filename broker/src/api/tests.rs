@@ -103,6 +103,13 @@ compare_all! {
     elect_leaders: ElectLeadersRequest,
     alter_partition_reassignments: AlterPartitionReassignmentsRequest,
     list_partition_reassignments: ListPartitionReassignmentsRequest,
+    sasl_handshake: SaslHandshakeRequest,
+    sasl_authenticate: SaslAuthenticateRequest,
+    describe_acls: DescribeAclsRequest,
+    create_acls: CreateAclsRequest,
+    delete_acls: DeleteAclsRequest,
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest,
+    alter_user_scram_credentials: AlterUserScramCredentialsRequest,
 }
 
 #[test]
@@ -123,11 +130,20 @@ fn unknown_tagged_fields_are_skipped() {
     assert!(reader.into_rest().is_empty());
 }
 
+/// `UPDATE_DOCS=1` rewrites the table instead.
 #[test]
 fn the_manual_lists_every_api_with_its_versions() {
-    let manual = include_str!("../../../docs/broker.md");
-    for api in ALL {
-        let row = format!("| {} | {} | {}–{} |", api.key, api.name, api.versions.start(), api.versions.end());
-        assert!(manual.contains(&row), "docs/broker.md lacks {row}");
+    const HEADER: &str = "| Key | API | Versions |\n| --- | --- | --- |\n";
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/apis.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    let mut apis: Vec<_> = ALL.iter().collect();
+    apis.sort_by_key(|api| api.key);
+    let row =
+        |api: &&Api| format!("| {} | {} | {}–{} |\n", api.key, api.name, api.versions.start(), api.versions.end());
+    let expected = [manual.split_once(HEADER).unwrap().0, HEADER, &apis.iter().map(row).collect::<String>()].concat();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &expected).unwrap();
+    } else {
+        assert_eq!(manual, expected);
     }
 }

@@ -9,6 +9,7 @@ use trift_config::broker::limits::MAX_TOPIC_NAME_BYTES;
 use super::placement::{self, Racks};
 use crate::coordinator::{Machine, Origin, Record};
 use crate::peers::{Charter, NodeInfo};
+use crate::security::{Change, RegisterKey};
 use crate::topics::{BrokerDefaults, TopicConfig};
 use crate::types::{PartitionId, ReplicaId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
@@ -22,6 +23,7 @@ pub(crate) enum Key {
     ProducerIds,
     Topic(Uuid),
     Defaults,
+    Register(RegisterKey),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,7 @@ pub(crate) enum Value {
     ProducerIdsReservedBelow(i64),
     Topic(TopicRecord),
     Defaults(BrokerDefaults),
+    Register(Change),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +115,8 @@ pub(crate) struct Catalog {
     pub(crate) nodes: BTreeMap<i32, NodeRecord>,
     pub(crate) topics: BTreeMap<Uuid, TopicRecord>,
     pub(crate) defaults: Option<BrokerDefaults>,
+    /// The latest change to each user and ACL.
+    pub(crate) register: BTreeMap<RegisterKey, Change>,
     pub(super) producer_ids_reserved_below: i64,
 }
 
@@ -125,6 +130,7 @@ impl Machine for Catalog {
             Some(Value::ProducerIdsReservedBelow(end)) => self.producer_ids_reserved_below = end,
             Some(Value::Topic(topic)) => drop(self.topics.insert(topic.id, topic)),
             Some(Value::Defaults(defaults)) => self.defaults = Some(defaults),
+            Some(Value::Register(change)) => drop(self.register.insert(change.key(), change)),
             None => {}
         }
     }

@@ -18,6 +18,7 @@ use crate::coordinator::{Record, Shards, Turn};
 use crate::env::Env;
 use crate::peers::{Charter, Liveness, Peers};
 use crate::replicas::Replicas;
+use crate::security::Change;
 use crate::topics::TopicConfig;
 use crate::types::{Offset, PartitionId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
@@ -55,6 +56,9 @@ pub(crate) struct DeleteTopic(pub(crate) Uuid);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReserveProducerIds;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChangeRegister(pub(crate) Vec<Change>);
 
 /// Asks how far a node must have read the catalog to know all that is decided.
 #[derive(Serialize, Deserialize)]
@@ -188,6 +192,11 @@ impl Controller {
             Ok((start..end, vec![(Key::ProducerIds, Some(Value::ProducerIdsReservedBelow(end)))]))
         })
         .await
+    }
+
+    pub(crate) async fn on_change_register(&self, ChangeRegister(changes): ChangeRegister) -> Result<(), Refusal> {
+        let records = changes.into_iter().map(|change| (Key::Register(change.key()), Some(Value::Register(change))));
+        self.decide(|_| Ok(((), records.collect()))).await
     }
 
     pub(crate) async fn on_catalog_end(&self) -> Result<Offset, ErrorCode> {

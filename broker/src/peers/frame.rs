@@ -82,6 +82,7 @@ pub(super) async fn write_all(
             timeout(STALL, writer.write_all(piece)).await??;
         }
         if next.is_none() {
+            timeout(STALL, writer.flush()).await??;
             next = frames.recv().await;
         }
     }

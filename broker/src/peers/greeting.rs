@@ -13,6 +13,7 @@ use super::frame::{self, Unsent, malformed};
 use super::{Lane, Peers};
 use crate::env::Connection;
 use crate::node::Endpoint;
+use crate::security::SECRET_PREAMBLE;
 use crate::types::{ReplicaId, Uuid};
 
 /// Its last byte is the version of all messages between nodes.
@@ -26,6 +27,8 @@ pub(crate) struct NodeInfo {
     /// Its incarnation is as old as the data folder.
     pub(crate) id: ReplicaId,
     pub(crate) kafka: Endpoint,
+    /// Its further listeners, by name.
+    pub(crate) listeners: BTreeMap<String, Endpoint>,
     /// Empty for a node that stands alone.
     pub(crate) raft_addr: String,
     pub(crate) rack: Option<String>,
@@ -60,12 +63,16 @@ pub(crate) struct Welcome {
 }
 
 async fn send(connection: &mut Connection, message: &impl Serialize) -> io::Result<()> {
-    connection.writer.write_all(&[PREAMBLE.as_slice(), &Unsent::new(message).numbered(0)].concat()).await
+    connection.writer.write_all(&[PREAMBLE.as_slice(), &Unsent::new(message).numbered(0)].concat()).await?;
+    connection.writer.flush().await
 }
 
 async fn receive<T: DeserializeOwned>(connection: &mut Connection) -> io::Result<T> {
     let mut preamble = [0; PREAMBLE.len()];
     connection.reader.read_exact(&mut preamble).await?;
+    if preamble == SECRET_PREAMBLE {
+        return Err(malformed("it asks for a cluster secret: give all nodes the same --cluster-secret-file"));
+    }
     if preamble[..7] != PREAMBLE[..7] {
         return Err(malformed("it does not speak the protocol between brokers"));
     }
@@ -87,7 +94,7 @@ impl Peers {
         purpose: Option<(Uuid, i32, Lane)>,
     ) -> io::Result<(Connection, Welcome)> {
         let greeted = timeout(GREETING_TIMEOUT, async {
-            let mut connection = self.network.connect(address).await?;
+            let mut connection = self.guard.dialled(self.network.connect(address).await?, address).await?;
             send(&mut connection, &Hello { from: self.me.clone(), boot: self.boot, purpose }).await?;
             let welcome = receive(&mut connection).await?;
             Ok((connection, welcome))

@@ -27,6 +27,7 @@ use link::{Link, Pending, WINDOW_BYTES};
 pub(crate) use liveness::{Claim, Liveness, Mood};
 
 use crate::env::{Env, Network};
+use crate::security::PeerGuard;
 use crate::types::{PartitionId, Term};
 use crate::wire::{ErrorCode, Refusal};
 
@@ -75,6 +76,7 @@ pub(crate) struct Peers {
     this: Weak<Self>,
     boot: u64,
     network: Arc<dyn Network>,
+    guard: PeerGuard,
     links: RwLock<BTreeMap<i32, Arc<Link>>>,
     answerer: OnceLock<Answerer>,
     catch_up_bytes_per_second: f64,
@@ -87,7 +89,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(crate) fn new(env: &Env, me: NodeInfo, catch_up_mib_per_second: u32) -> Arc<Self> {
+    pub(crate) fn new(env: &Env, me: NodeInfo, guard: PeerGuard, catch_up_mib_per_second: u32) -> Arc<Self> {
         let boot = env.random.next_u64();
         Arc::new_cyclic(|this| Self {
             liveness: Liveness::new(me.clone(), boot),
@@ -96,6 +98,7 @@ impl Peers {
             this: Weak::clone(this),
             boot,
             network: Arc::clone(&env.network),
+            guard,
             links: RwLock::default(),
             answerer: OnceLock::new(),
             catch_up_bytes_per_second: f64::from(catch_up_mib_per_second.max(1)) * f64::from(1 << 20),

@@ -37,7 +37,8 @@ impl Peers {
         });
     }
 
-    async fn serve(&self, mut connection: Connection, number: u64) -> io::Result<()> {
+    async fn serve(&self, connection: Connection, number: u64) -> io::Result<()> {
+        let mut connection = timeout(GREETING_TIMEOUT, self.guard.accepted(connection)).await??;
         let Some((hello, lane)) = timeout(GREETING_TIMEOUT, self.welcome(&mut connection)).await?? else {
             return Ok(());
         };

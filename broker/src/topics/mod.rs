@@ -19,12 +19,13 @@ pub(crate) use edits::{BrokerDefaults, Edit, Edits};
 use view::View;
 
 use crate::cluster::{
-    CatalogEnd, CreateTopic, Created, DeleteTopic, Layout, NodeRecord, Placement, ReserveProducerIds,
+    CatalogEnd, ChangeRegister, CreateTopic, Created, DeleteTopic, Layout, NodeRecord, Placement, ReserveProducerIds,
 };
 use crate::env::Env;
 use crate::partition::Partition;
 use crate::peers::{Call, Lane, Peers};
 use crate::replicas::Replicas;
+use crate::security::{Change, Register};
 use crate::types::{Offset, PartitionId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
@@ -182,6 +183,19 @@ impl Topics {
             (leaderless.peek().is_none() || self.is_deleted(topic)).then_some(())
         });
         drop(timeout(CHANGE_PATIENCE, all_lead).await);
+    }
+
+    pub(crate) fn register(&self) -> Arc<Register> {
+        Arc::clone(&self.view.read().register)
+    }
+
+    /// Returns once every live node has the changes, unless that takes unusually long.
+    pub(crate) async fn change_register(&self, changes: Vec<Change>) -> Result<(), Refusal> {
+        if !changes.is_empty() {
+            self.ask_controller(&ChangeRegister(changes)).await?;
+            self.spread().await;
+        }
+        Ok(())
     }
 
     pub(crate) fn defaults(&self) -> BrokerDefaults {

@@ -10,6 +10,7 @@ use crate::coordinator::replay;
 use crate::partition::Duty;
 use crate::peers::Charter;
 use crate::replicas::{Plan, folder_name};
+use crate::security::Register;
 use crate::types::{Offset, PartitionId, Uuid};
 use crate::wire::ErrorCode;
 
@@ -27,6 +28,7 @@ pub(super) struct View {
     pub(super) by_name: BTreeMap<String, Arc<Topic>>,
     pub(super) deleted: BTreeSet<Uuid>,
     pub(super) defaults: BrokerDefaults,
+    pub(super) register: Arc<Register>,
 }
 
 impl View {
@@ -113,6 +115,7 @@ impl Topics {
             view.set_defaults(defaults);
         }
         view.nodes.extend(changes.nodes);
+        changes.register.into_values().for_each(|change| Arc::make_mut(&mut view.register).apply(change));
         match (view.is_current, is_current) {
             (false, false) => changed.clear(),
             (false, true) => changed.extend(view.by_id.keys().chain(&view.deleted)),

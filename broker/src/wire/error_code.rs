@@ -13,8 +13,6 @@ impl ErrorCode {
     pub(crate) const LEADER_NOT_AVAILABLE: Self = Self(5);
     pub(crate) const NOT_LEADER_OR_FOLLOWER: Self = Self(6);
     pub(crate) const REQUEST_TIMED_OUT: Self = Self(7);
-    pub(crate) const BROKER_NOT_AVAILABLE: Self = Self(8);
-    pub(crate) const REPLICA_NOT_AVAILABLE: Self = Self(9);
     pub(crate) const MESSAGE_TOO_LARGE: Self = Self(10);
     pub(crate) const OFFSET_METADATA_TOO_LARGE: Self = Self(12);
     pub(crate) const NETWORK_EXCEPTION: Self = Self(13);
@@ -29,7 +27,6 @@ impl ErrorCode {
     pub(crate) const UNKNOWN_MEMBER_ID: Self = Self(25);
     pub(crate) const INVALID_SESSION_TIMEOUT: Self = Self(26);
     pub(crate) const REBALANCE_IN_PROGRESS: Self = Self(27);
-    pub(crate) const INVALID_COMMIT_OFFSET_SIZE: Self = Self(28);
     pub(crate) const TOPIC_AUTHORIZATION_FAILED: Self = Self(29);
     pub(crate) const GROUP_AUTHORIZATION_FAILED: Self = Self(30);
     pub(crate) const CLUSTER_AUTHORIZATION_FAILED: Self = Self(31);
@@ -57,8 +54,6 @@ impl ErrorCode {
     pub(crate) const OPERATION_NOT_ATTEMPTED: Self = Self(55);
     pub(crate) const KAFKA_STORAGE_ERROR: Self = Self(56);
     pub(crate) const SASL_AUTHENTICATION_FAILED: Self = Self(58);
-    pub(crate) const UNKNOWN_PRODUCER_ID: Self = Self(59);
-    pub(crate) const REASSIGNMENT_IN_PROGRESS: Self = Self(60);
     pub(crate) const NON_EMPTY_GROUP: Self = Self(68);
     pub(crate) const GROUP_ID_NOT_FOUND: Self = Self(69);
     pub(crate) const FETCH_SESSION_ID_NOT_FOUND: Self = Self(70);
@@ -68,7 +63,6 @@ impl ErrorCode {
     pub(crate) const PREFERRED_LEADER_NOT_AVAILABLE: Self = Self(80);
     pub(crate) const GROUP_MAX_SIZE_REACHED: Self = Self(81);
     pub(crate) const FENCED_INSTANCE_ID: Self = Self(82);
-    pub(crate) const ELIGIBLE_LEADERS_NOT_AVAILABLE: Self = Self(83);
     pub(crate) const ELECTION_NOT_NEEDED: Self = Self(84);
     pub(crate) const NO_REASSIGNMENT_IN_PROGRESS: Self = Self(85);
     pub(crate) const GROUP_SUBSCRIBED_TO_TOPIC: Self = Self(86);
