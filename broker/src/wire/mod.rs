@@ -1,7 +1,7 @@
 //! Kafka's wire encoding. Messages are declared with `message!`, beside their handlers.
 //!
-//! Decoding trusts no stated length: memory grows only with bytes that really arrived. Tagged fields are skipped
-//! and never sent, as all that these APIs define are optional.
+//! Decoding trusts no stated length: memory grows only with bytes that really arrived. Tagged fields are skipped,
+//! as all that these APIs define are optional. Only ApiVersions sends any.
 
 mod error_code;
 mod reader;
