@@ -135,3 +135,11 @@ fn a_broker_serves_its_own_health_and_metrics_and_keeps_records_across_a_stop() 
     broker.start_again(&[]);
     assert_eq!(broker.kafka.read_json("kept"), [1, 2]);
 }
+
+#[test]
+fn a_further_listener_that_authenticates_nobody_stays_on_loopback() {
+    let home = TempDir::new().unwrap();
+    let mut command = server(&home, &["broker"]);
+    command.env("TRIFT_LISTENER", "a=127.0.0.1:0;b=0.0.0.0:0,security=tls");
+    Process::spawn(&mut command).expect_failure(&["--listener 0.0.0.0:0", "--insecure"]);
+}
