@@ -3,6 +3,7 @@
 use super::consumer_group_heartbeat::by_topic;
 use super::{Api, Call, NO_OPERATIONS, distinct};
 use crate::groups::consumer::{ConsumerGroup, Partitions};
+use crate::security::Resource;
 use crate::topics::Topics;
 use crate::types::Uuid;
 use crate::wire::{ErrorCode, message};
@@ -55,6 +56,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             }
             Err(error) => Group { error, id, ..Default::default() },
         });
+    }
+    for group in response.groups.iter_mut().filter(|group| group.error == ErrorCode::NONE) {
+        group.operations = call.operations(request.include_operations, Resource::Group(&group.id));
     }
     response
 }

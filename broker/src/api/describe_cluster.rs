@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Api, Call, NO_OPERATIONS};
 use crate::cluster::NodeState;
 use crate::node::Endpoint;
+use crate::security::Resource;
 use crate::types::PartitionId;
 use crate::wire::{ErrorCode, message};
 
@@ -50,6 +51,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         // Every node passes requests on to the controller.
         controller_id: liveness.leader(PartitionId::METADATA).map_or(node.peers.id(), |(controller, _)| controller),
         brokers: brokers.collect(),
+        operations: call.operations(request.include_operations, Resource::Cluster),
         ..Default::default()
     }
 }

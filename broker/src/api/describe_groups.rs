@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::{Api, Call, NO_OPERATIONS, distinct};
 use crate::groups::Roster;
+use crate::security::Resource;
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 15, name: "DescribeGroups", versions: 0..=6, flexible_from: 5 };
@@ -44,6 +45,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             Ok(None) => describe(id, "Dead", Roster::default()),
             Err(error) => Group { error, id, ..Default::default() },
         });
+    }
+    for group in response.groups.iter_mut().filter(|group| group.error == ErrorCode::NONE) {
+        group.operations = call.operations(request.include_operations, Resource::Group(&group.id));
     }
     response
 }

@@ -9,6 +9,7 @@ use super::{Api, Call, MAX_ELECTION_WAIT, NO_OPERATIONS, Reply, distinct};
 use crate::cluster::{Layout, NodeState, check_name};
 use crate::node::Endpoint;
 use crate::peers::Liveness;
+use crate::security::Resource;
 use crate::topics::{Topic, TopicConfig};
 use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, message};
@@ -65,9 +66,11 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         Some(queries) => find_all(call, queries, request.allow_creation).await,
     };
     call.await_leaders(found.iter().flatten().flat_map(|topic| topic.partitions()).collect()).await;
-    let topics =
-        found.into_iter().map(|found| found.map_or_else(|missing| missing, |topic| describe(&topic, liveness)));
-    let topics = topics.collect();
+    let describe = |topic: Arc<Topic>| TopicInfo {
+        operations: call.operations(request.include_topic_operations, Resource::Topic(&topic.name)),
+        ..describe(&topic, liveness)
+    };
+    let topics = found.into_iter().map(|found| found.map_or_else(|missing| missing, describe)).collect();
     let controller = liveness.leader(PartitionId::METADATA).map(|(controller, _)| controller);
     // A node that is cut off lists those that it cannot hear, or its clients would know of no other.
     let unheard = node.topics.nodes().into_iter().filter(|it| controller.is_none() && it.state != NodeState::Removed);
@@ -83,6 +86,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         // Every node passes requests on to the controller.
         controller_id: controller.unwrap_or(node.peers.id()),
         topics,
+        cluster_operations: call.operations(request.include_cluster_operations, Resource::Cluster),
         ..Default::default()
     })
 }

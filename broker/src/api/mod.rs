@@ -74,7 +74,7 @@ use crate::security::{Access, Operation, Resource, Session};
 use crate::types::PartitionId;
 use crate::wire::{Malformed, Reader, Wire, Writer, message};
 
-/// What a response says in place of permissions when nobody asked, or none are enforced.
+/// What a response says in place of permissions when nobody asked.
 const NO_OPERATIONS: i32 = i32::MIN;
 
 const MAX_ELECTION_WAIT: Duration = Duration::from_secs(1);
@@ -249,6 +249,18 @@ impl Call<'_> {
 
     fn may_create(&self, topic: &str) -> bool {
         self.may(Operation::Create, Resource::Cluster) || self.may(Operation::Create, Resource::Topic(topic))
+    }
+
+    /// What the caller may do with a resource, with a bit for each operation's number (KIP-430).
+    fn operations(&self, is_asked: bool, resource: Resource<'_>) -> i32 {
+        if !is_asked {
+            return NO_OPERATIONS;
+        }
+        if !self.may(Operation::Describe, resource) {
+            return 0;
+        }
+        let allowed = resource.operations().iter().filter(|operation| self.may(**operation, resource));
+        allowed.map(|operation| 1 << *operation as i32).sum()
     }
 
     /// Where the client can reach a node.

@@ -29,6 +29,8 @@ pub(crate) enum Operation {
     Delete = 6,
     Alter = 7,
     Describe = 8,
+    /// Only ever listed: nodes do not speak Kafka's protocol to one another.
+    ClusterAction = 9,
     DescribeConfigs = 10,
     AlterConfigs = 11,
     IdempotentWrite = 12,
@@ -43,6 +45,17 @@ pub(crate) enum Resource<'a> {
 }
 
 impl<'a> Resource<'a> {
+    /// Those that Kafka lists for this kind of resource.
+    pub(crate) fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Self::Topic(_) => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+            Self::Group(_) => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::Cluster => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+            Self::TransactionalId(_) => &[Write, Describe],
+        }
+    }
+
     fn parts(self) -> (i8, &'a str, ErrorCode) {
         match self {
             Self::Topic(name) => (2, name, ErrorCode::TOPIC_AUTHORIZATION_FAILED),

@@ -19,8 +19,11 @@ use crate::wire::{ErrorCode, Wire};
 
 const PASSWORD: &str = "correct horse";
 const TOPIC: i8 = 2;
+const GROUPS: i8 = 3;
+const CLUSTER: i8 = 4;
 const READ: i8 = 3;
 const WRITE: i8 = 4;
+const CREATE: i8 = 5;
 
 struct Guarded {
     lab: Lab,
@@ -57,10 +60,13 @@ impl Guarded {
     }
 
     async fn allow(&mut self, operation: i8, topic: &str) {
+        self.allow_on(TOPIC, operation, topic).await;
+    }
+
+    async fn allow_on(&mut self, resource_type: i8, operation: i8, name: &str) {
         use create_acls::*;
-        let (name, principal, host) = (topic.to_owned(), "User:ann".to_owned(), "*".to_owned());
-        let acl =
-            NewAcl { resource_type: TOPIC, name, principal, host, operation, permission: 3, ..Default::default() };
+        let (name, principal, host) = (name.to_owned(), "User:ann".to_owned(), "*".to_owned());
+        let acl = NewAcl { resource_type, name, principal, host, operation, permission: 3, ..Default::default() };
         ok(self.admin.call::<Response>(&API, &Request { acls: vec![acl] }).await.results[0].error).unwrap();
     }
 }
@@ -165,6 +171,33 @@ async fn acls_and_users_take_effect_at_once_and_survive_a_crash() {
     let mut ann = log_in(&lab, "ann", "secret").await.unwrap();
     assert_eq!(ann.read("t", 0).await.unwrap(), ["one"]);
     assert_eq!(ann.produce("t", 0, plain(&["two"])).await, Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+}
+
+/// The numbers of what the caller may do with `t`, the group and the cluster.
+async fn operations(client: &mut Client) -> [Vec<i32>; 3] {
+    let request = metadata::Request { topics: None, include_topic_operations: true, ..Default::default() };
+    let topic = client.call::<metadata::Response>(&metadata::API, &request).await.topics[0].operations;
+    let request = describe_groups::Request { groups: vec![GROUP.to_owned()], include_operations: true };
+    let groups: describe_groups::Response = client.call_version(&describe_groups::API, 5, &request).await;
+    let request = describe_cluster::Request { include_operations: true, ..Default::default() };
+    let cluster: describe_cluster::Response = client.call(&describe_cluster::API, &request).await;
+    [topic, groups.groups[0].operations, cluster.operations]
+        .map(|bits| (0..32).filter(|n| bits >> n & 1 == 1).collect())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_asks_is_told_what_it_may_do() {
+    let all = [vec![3, 4, 5, 6, 7, 8, 10, 11], vec![3, 6, 8, 10, 11], vec![5, 7, 8, 9, 10, 11, 12]];
+    let (_lab, mut unguarded) = Lab::start().await;
+    assert_eq!(operations(&mut unguarded).await, all);
+    assert_eq!(unguarded.describe("t", false).await.operations, i32::MIN, "it did not ask");
+
+    let mut guarded = Guarded::start().await;
+    guarded.allow(WRITE, "t").await;
+    guarded.allow_on(GROUPS, READ, GROUP).await;
+    guarded.allow_on(CLUSTER, CREATE, "kafka-cluster").await;
+    let mut ann = log_in(&guarded.lab, "ann", "secret").await.unwrap();
+    assert_eq!(operations(&mut ann).await, [vec![4, 8], vec![3, 8], vec![]]);
 }
 
 #[tokio::test(start_paused = true)]
