@@ -38,7 +38,7 @@ pub(crate) struct DataFolder {
 pub(crate) fn claim(env: &Env, root: &Path, node: i32) -> io::Result<DataFolder> {
     let disk = &*env.disk;
     disk.create_dir(root)?;
-    // The version comes before all else, so that a newer build's folder is left as it was found.
+    // The version comes before all else, so that another build's folder is left as it was found.
     let format = root.join("format");
     let is_stamped = stored::load::<()>(disk, &format)?.is_some();
     let lock = disk.lock(&root.join("lock"))?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::stored::{self, FORMAT_VERSION, NewerFormat};
+use crate::stored::{self, FORMAT_VERSION, OtherFormat};
 
 /// Each message is complete: it includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -21,10 +21,10 @@ pub enum StartError {
     #[error("the data folder {folder} is in use by another process: stop that one, or choose another with --data-dir")]
     FolderInUse { folder: PathBuf },
     #[error(
-        "{what} has format version {found}, and this build reads up to {FORMAT_VERSION}: \
-         run the newer Trift that wrote it"
+        "{what} has format version {found}, and this build reads only {FORMAT_VERSION}: \
+         run the Trift that wrote it, or start empty with another --data-dir"
     )]
-    NewerFormat { what: String, found: u8 },
+    OtherFormat { what: String, found: u8 },
     #[error("{cause}: restore {folder} from a backup, or start empty with another --data-dir")]
     Damaged { folder: PathBuf, cause: io::Error },
     #[error("the data folder {folder} belongs to node {owner}: pass --node-id {owner}, or choose another --data-dir")]
@@ -54,7 +54,7 @@ impl StartError {
     pub(crate) fn storage(folder: &Path, cause: io::Error) -> Self {
         let folder = folder.to_owned();
         match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(NewerFormat { what, found }) => Self::NewerFormat { what: what.clone(), found: *found },
+            Some(OtherFormat { what, found }) => Self::OtherFormat { what: what.clone(), found: *found },
             None if cause.kind() == io::ErrorKind::WouldBlock => Self::FolderInUse { folder },
             None if stored::is_damage(&cause) => Self::Damaged { folder, cause },
             None => Self::FolderUnwritable { folder, cause },

@@ -10,15 +10,15 @@ use serde::de::DeserializeOwned;
 use crate::env::{Access, Disk};
 
 /// Raise it whenever a stored type changes shape: postcard does not describe its data.
-pub(crate) const FORMAT_VERSION: u8 = 1;
+pub(crate) const FORMAT_VERSION: u8 = 2;
 
 const MAGIC: &[u8; 7] = b"TRIFTBK";
 pub(crate) const FILE_HEADER_BYTES: usize = MAGIC.len() + 1;
 
 /// Carried inside an `io::Error`, so that start-up can tell it from damage.
 #[derive(Debug, thiserror::Error)]
-#[error("{what} has format version {found}, and this build reads up to {FORMAT_VERSION}")]
-pub(crate) struct NewerFormat {
+#[error("{what} has format version {found}, and this build reads only {FORMAT_VERSION}")]
+pub(crate) struct OtherFormat {
     pub(crate) what: String,
     pub(crate) found: u8,
 }
@@ -31,8 +31,8 @@ pub(crate) fn is_damage(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::InvalidData
 }
 
-pub(crate) fn is_newer(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|inner| inner.is::<NewerFormat>())
+pub(crate) fn is_other_format(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<OtherFormat>())
 }
 
 pub(crate) fn checksum(bytes: &[u8]) -> u32 {
@@ -43,7 +43,7 @@ fn check_version(what: impl Display, found: u8) -> io::Result<()> {
     match found {
         FORMAT_VERSION => Ok(()),
         0 => Err(damage(what, "it has no format version")),
-        _ => Err(io::Error::other(NewerFormat { what: what.to_string(), found })),
+        _ => Err(io::Error::other(OtherFormat { what: what.to_string(), found })),
     }
 }
 

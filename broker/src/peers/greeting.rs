@@ -17,7 +17,7 @@ use crate::security::SECRET_PREAMBLE;
 use crate::types::{ReplicaId, Uuid};
 
 /// Its last byte is the version of all messages between nodes.
-const PREAMBLE: [u8; 8] = *b"TRIFTPR\x01";
+const PREAMBLE: [u8; 8] = *b"TRIFTPR\x02";
 const MAX_GREETING_BYTES: usize = 1 << 20;
 pub(super) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 

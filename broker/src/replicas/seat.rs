@@ -176,8 +176,8 @@ impl Seat {
             (Blueprint { partition: self.id, name, id, founders, segment_bytes }, self.damage.lock().clone());
         let partition = match Box::pin(Partition::open(&replicas.host, &blueprint, damage)).await {
             Ok(partition) => partition,
-            // The data folder's own version was accepted, so a newer one within it is damage too.
-            Err(error) if stored::is_damage(&error) || stored::is_newer(&error) => return Next::Rebuild(error),
+            // The data folder's own version was accepted, so another within it is damage too.
+            Err(error) if stored::is_damage(&error) || stored::is_other_format(&error) => return Next::Rebuild(error),
             Err(error) => return Next::Retry(error),
         };
         drop(turn);

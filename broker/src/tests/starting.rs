@@ -11,6 +11,7 @@ use super::client::plain;
 use super::*;
 use crate::api::metadata;
 use crate::env::{Disk, NodeStore};
+use crate::stored::FORMAT_VERSION;
 
 fn on_disk(folder: &Path) -> BrokerSettings {
     BrokerSettings { data_dir: folder.to_owned(), kafka_addr: "127.0.0.1:0".to_owned(), ..settings() }
@@ -65,11 +66,18 @@ async fn a_taken_port_or_an_unwritable_folder_names_its_flag() {
 }
 
 #[tokio::test]
-async fn a_newer_format_is_refused_untouched() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("format"), b"TRIFTBK\x02and whatever comes next").unwrap();
-    assert!(matches!(refusal(on_disk(folder.path())).await, StartError::NewerFormat { found: 2, .. }));
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+async fn an_older_or_newer_format_is_refused_untouched() {
+    for version in [FORMAT_VERSION - 1, FORMAT_VERSION + 1] {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(
+            folder.path().join("format"),
+            [b"TRIFTBK".as_slice(), &[version], b"and whatever comes next"].concat(),
+        )
+        .unwrap();
+        let refusal = refusal(on_disk(folder.path())).await;
+        assert!(matches!(refusal, StartError::OtherFormat { found, .. } if found == version));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }
 
 #[tokio::test]
