@@ -104,7 +104,9 @@ async fn converse(node: &Node, accepted: Connection, connection: u64, listener: 
     let memory = Semaphore::new(MAX_BYTES_IN_FLIGHT);
     let (replies, queue) = mpsc::channel(MAX_REQUESTS_IN_FLIGHT);
     // A failed write must not cancel a request halfway, so both sides run to their own end.
-    tokio::join!(receive(node, &client, reader, login_by, &memory, replies), send(writer, queue)).0
+    let served =
+        async { tokio::join!(receive(node, &client, reader, login_by, &memory, replies), send(writer, queue)).0 };
+    client.session.unless_overdue(login_by, served).await
 }
 
 fn bad_request(problem: String) -> io::Error {

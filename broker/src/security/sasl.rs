@@ -1,9 +1,11 @@
 //! One connection's way from unknown to known: PLAIN (RFC 4616) or SCRAM, both against the salted credentials.
 
+use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use super::Hash;
 use super::scram::Challenge;
@@ -43,6 +45,24 @@ impl Session {
 
     pub(crate) fn has_failed(&self) -> bool {
         self.user().is_none() && matches!(self.step.lock().0, Step::Over)
+    }
+
+    /// Runs a connection, and ends it at `login_by` if it has no user then. A deadline on each read would not do, as
+    /// a read whose bytes are there never times out.
+    pub(crate) async fn unless_overdue(
+        &self,
+        login_by: Instant,
+        served: impl Future<Output = io::Result<()>>,
+    ) -> io::Result<()> {
+        let is_overdue = async {
+            sleep_until(login_by).await;
+            self.user().is_none()
+        };
+        tokio::select! {
+            biased;
+            true = is_overdue, if self.user().is_none() => Err(io::ErrorKind::TimedOut.into()),
+            served = served => served,
+        }
     }
 
     pub(crate) fn expects_bare_token(&self) -> bool {

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use trift_config::broker::limits::LOGIN_TIMEOUT;
 use trift_config::listener::Security;
 
 use super::client::{Client, GROUP, TRANSACTIONAL_ID, ok, plain};
@@ -136,6 +137,20 @@ async fn every_api_but_the_logins_own_is_closed_to_a_caller_that_has_not_logged_
     let mut client = guarded.lab.client();
     client.send(&metadata::API, 1, &metadata::Request::default()).await;
     assert!(client.is_closed().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_keeps_talking_gets_no_more_time_to_log_in() {
+    let mut guarded = Guarded::start().await;
+    let (mut client, start) = (guarded.lab.client(), tokio::time::Instant::now());
+    // ApiVersions, each with the size of the next behind it.
+    let (size, request) = ([0, 0, 0, 10], [0, 18, 0, 0, 0, 0, 0, 1, 255, 255]);
+    client.stream.write_all(&size).await.unwrap();
+    while client.stream.write_all(&[request.as_slice(), &size].concat()).await.is_ok() {
+        assert!(start.elapsed() <= LOGIN_TIMEOUT);
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    assert_eq!(guarded.admin.describe("t", false).await.partitions.len(), 2);
 }
 
 #[tokio::test(start_paused = true)]
