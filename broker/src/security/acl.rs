@@ -191,7 +191,9 @@ impl Access {
     pub(crate) fn may_write_some_topic(&self) -> bool {
         let kind = Resource::Topic("").parts().0;
         let mut acls = self.acls_from(kind, LITERAL, "").chain(self.acls_from(kind, PREFIXED, ""));
-        acls.any(|acl| self.is_subject_to(acl) && self.may(Operation::Write, Resource::Topic(&acl.name)))
+        // A prefix stands for longer names too, which a denial of that very name leaves alone.
+        let example = |acl: &Acl| format!("{}{}", acl.name, if acl.pattern_type == PREFIXED { "\0" } else { "" });
+        acls.any(|acl| self.is_subject_to(acl) && self.may(Operation::Write, Resource::Topic(&example(acl))))
     }
 }
 
@@ -216,6 +218,21 @@ mod tests {
             pattern_type: random.random_range(LITERAL..=PREFIXED),
             operation: *[2, 3, 4, 8].choose(random).unwrap(),
             permission: if random.random_ratio(1, 5) { DENY } else { ALLOW },
+        }
+    }
+
+    #[test]
+    fn a_prefix_gives_a_producer_id_unless_all_of_it_is_denied() {
+        let acl = |pattern_type, name: &str, permission| {
+            let (name, principal, host) = (name.to_owned(), "User:ann".to_owned(), WILDCARD.to_owned());
+            Acl { resource_type: 2, pattern_type, name, principal, host, operation: Operation::Write as i8, permission }
+        };
+        for (pattern_type, name, expected) in
+            [(LITERAL, "ab", true), (PREFIXED, "abc", true), (PREFIXED, "a", false), (LITERAL, "*", false)]
+        {
+            let acls = [acl(PREFIXED, "ab", ALLOW), acl(pattern_type, name, DENY)].into();
+            let access = Access::new("ann", [127, 0, 0, 1].into(), Arc::new(Register { acls, ..Default::default() }));
+            assert_eq!(access.may_write_some_topic(), expected, "{name}");
         }
     }
 

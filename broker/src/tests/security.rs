@@ -25,6 +25,8 @@ const CLUSTER: i8 = 4;
 const READ: i8 = 3;
 const WRITE: i8 = 4;
 const CREATE: i8 = 5;
+const DELETE: i8 = 6;
+const DESCRIBE_CONFIGS: i8 = 10;
 
 struct Guarded {
     lab: Lab,
@@ -186,6 +188,23 @@ async fn acls_and_users_take_effect_at_once_and_survive_a_crash() {
     let mut ann = log_in(&lab, "ann", "secret").await.unwrap();
     assert_eq!(ann.read("t", 0).await.unwrap(), ["one"]);
     assert_eq!(ann.produce("t", 0, plain(&["two"])).await, Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_clusters_acls_create_and_delete_topics_but_show_no_settings() {
+    use create_topics::*;
+    let mut guarded = Guarded::start().await;
+    guarded.allow_on(CLUSTER, CREATE, "kafka-cluster").await;
+    guarded.allow(DESCRIBE_CONFIGS, "shown").await;
+    let mut ann = log_in(&guarded.lab, "ann", "secret").await.unwrap();
+    let topics = ["shown", "hidden"].map(|name| NewTopic { name: name.to_owned(), ..Default::default() }).into();
+    let created: Response = ann.call(&API, &Request { topics, ..Default::default() }).await;
+    let told: Vec<_> = created.topics.iter().map(|it| (ok(it.error), it.partitions, it.configs.is_empty())).collect();
+    assert_eq!(told, [(Ok(()), 1, false), (Ok(()), -1, true)]);
+
+    assert_eq!(ann.delete("hidden").await, Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    guarded.allow_on(CLUSTER, DELETE, "kafka-cluster").await;
+    assert_eq!(ann.delete("hidden").await, Ok(()));
 }
 
 /// The numbers of what the caller may do with `t`, the group and the cluster.

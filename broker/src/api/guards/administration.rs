@@ -1,6 +1,6 @@
 //! The guards of the APIs that change or describe topics, nodes, users and ACLs.
 
-use super::{each, guards, refused_topic, whole};
+use super::{both, censor, each, guards, refused_topic, whole};
 use crate::api::alter_configs::ResourceResult;
 use crate::api::describe_configs::TOPIC;
 use crate::security::Operation::{Alter, AlterConfigs, Delete, Describe, DescribeConfigs};
@@ -8,25 +8,40 @@ use crate::security::Resource as On;
 use crate::wire::ErrorCode;
 
 const STATUS_ACTION: i8 = 0;
+/// Kafka's number for a group as the owner of settings.
+const GROUP: i8 = 32;
 
 fn owner_of_settings(kind: i8, name: &str) -> On<'_> {
-    if kind == TOPIC { On::Topic(name) } else { On::Cluster }
+    match kind {
+        TOPIC => On::Topic(name),
+        GROUP => On::Group(name),
+        _ => On::Cluster,
+    }
 }
 
 guards! {
     describe_cluster(_, _, _) { Ok(None) }
 
-    create_topics(request, _, call) {
+    create_topics(request, access, call) {
         let check = |topic: &NewTopic| call.may_create(&topic.name).then_some(()).ok_or(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
         let refusal = |topic: NewTopic, error| TopicResult { name: topic.name, error, ..Default::default() };
-        each(&mut request.topics, check, refusal, |it: &mut Response| &mut it.topics)
+        let topics = each(&mut request.topics, check, refusal, |it: &mut Response| &mut it.topics);
+        let settings = censor(access, |access, response: &mut Response| {
+            for topic in response.topics.iter_mut().filter(|topic| !access.may(DescribeConfigs, On::Topic(&topic.name))) {
+                (topic.partitions, topic.replication_factor, topic.configs) = (-1, -1, Vec::new());
+            }
+        });
+        both(settings, topics)
     }
 
     delete_topics(request, access, call) {
         request.topics.extend(request.names.drain(..).map(|name| Target { name: Some(name), ..Default::default() }));
+        // The answer names the topic, and says whether it existed.
+        let check_name = |name: &str| [Describe, Delete].into_iter().try_for_each(|it| access.check(it, On::Topic(name)));
         let check = |target: &Target| match &target.name {
-            Some(name) => access.check(Delete, On::Topic(name)),
-            None => access.check(Delete, On::Topic(&call.node.topics.with_id(target.id)?.name)),
+            _ if access.may(Delete, On::Cluster) => Ok(()),
+            Some(name) => check_name(name),
+            None => check_name(&call.node.topics.with_id(target.id)?.name),
         };
         let refusal = |Target { name, id }, error| TopicResult { name, id, error, error_message: None };
         each(&mut request.topics, check, refusal, |it: &mut Response| &mut it.topics)
