@@ -26,6 +26,10 @@ impl Turn {
         Some(Self { producer: batch.producer()?, sequence: batch.base_sequence() })
     }
 
+    pub(super) fn is_first(self) -> bool {
+        self.sequence == 0
+    }
+
     fn follows(self, other: Self) -> bool {
         self.producer == other.producer && self.sequence > other.sequence
     }

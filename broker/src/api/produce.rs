@@ -55,6 +55,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
     let Request { transactional_id, acks, timeout_ms, topics } = request;
     let deadline = Instant::now() + bounded_wait(timeout_ms).max(MIN_WAIT);
     let failed = Arc::clone(&call.client.failed_batches);
+    // Under KIP-890 each transaction's sequences do, and a partition never forgets an open transaction.
+    let starts_from_zero = transactional_id.is_some() && call.version >= IMPLICIT_FROM;
     let mut pending = Vec::with_capacity(topics.len());
     for TopicData { name, partitions } in topics {
         let topic = if (-1..=1).contains(&acks) {
@@ -65,7 +67,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         let mut appends = Vec::with_capacity(partitions.len());
         for data in partitions {
             let (index, turn) = (data.index, Turn::of(&data.records));
-            let overtaking = turn.filter(|turn| failed.is_overtaken_by(&name, index, *turn));
+            let overtaking = turn
+                .filter(|turn| (starts_from_zero && !turn.is_first()) || failed.is_overtaken_by(&name, index, *turn));
             let appended = append(call, &topic, data, transactional_id.as_deref(), overtaking).await;
             let outcome = appended.as_ref().map_or_else(|refusal| refusal.code, |_| ErrorCode::NONE);
             turn.inspect(|turn| failed.note(&name, index, *turn, outcome));

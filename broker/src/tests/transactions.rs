@@ -141,6 +141,16 @@ async fn writes_add_their_partitions_and_late_requests_touch_no_later_transactio
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_transactions_second_batch_waits_for_a_first_that_went_to_another_node() {
+    let (_lab, mut client) = Lab::start().await;
+    let producer = client.init(Some(TRANSACTIONAL_ID)).await.unwrap();
+    let second = transactional(producer, 1, "b");
+    assert_eq!(client.produce_version(12, "t", 0, second.clone()).await, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(write(&mut client, producer, 0, "a").await, Ok(0));
+    assert_eq!(client.produce_version(12, "t", 0, second).await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_coordinator_repeats_the_epoch_and_its_markers_end_no_later_transaction() {
     for repeats_end in [false, true] {
         let (lab, mut client) = Lab::start().await;
