@@ -190,7 +190,14 @@ impl Transactions {
     /// Sees to the markers of the last decision, if it lacks them. Any number of callers may do so at once.
     async fn settle(&self, id: &str) -> Result<(), ErrorCode> {
         let shard = self.shard(id).await?;
-        let unmarked = shard.with(|turn| Ok(turn.machine.unmarked(id).map(|(at, decision)| (at, decision.clone()))))?;
+        let unmarked = shard.with(|turn| {
+            Ok(turn.machine.unmarked(id).map(|(at, decision)| {
+                // One that was only inherited may be down, and must not hold up a producer that has no use for it.
+                let mut decision = decision.clone();
+                decision.participants.retain(|partition| turn.machine.may_have_written(id, *partition));
+                (at, decision)
+            }))
+        })?;
         let Some((decided_at, decision)) = unmarked else { return Ok(()) };
         if !shard.is_committed(decided_at) {
             committed(shard.barrier()?).await?;

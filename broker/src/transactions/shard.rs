@@ -75,6 +75,9 @@ struct Entry {
     recorded_at: Offset,
     markers_written: bool,
     newest_connection: u64,
+    /// The participants that have asked about the latest transaction, as each does before its first batch. Only they
+    /// need markers. `None` if it opened under an earlier coordinator.
+    verified: Option<BTreeSet<PartitionId>>,
 }
 
 impl Entry {
@@ -107,6 +110,10 @@ impl Entry {
 }
 
 impl Registration {
+    fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open { .. })
+    }
+
     fn next_epoch(&self) -> Producer {
         Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer }
     }
@@ -132,11 +139,17 @@ impl Machine for TransactionShard {
     fn apply(&mut self, origin: Origin, id: String, value: Option<Registration>) {
         let earlier = self.entries.remove(&id);
         if let Some(stored) = value {
-            let same_producer = earlier.filter(|entry| entry.stored.producer == stored.producer);
+            let same_producer = earlier.as_ref().filter(|entry| entry.stored.producer == stored.producer);
             let newest_connection = same_producer.map_or(0, |entry| entry.newest_connection);
-            self.entries
-                .insert(id, Entry { stored, recorded_at: origin.offset, markers_written: false, newest_connection });
+            let same_transaction = earlier.filter(|entry| entry.stored.is_open() || !stored.is_open());
+            let verified = same_transaction.map_or(Some(BTreeSet::new()), |entry| entry.verified);
+            let recorded_at = origin.offset;
+            self.entries.insert(id, Entry { stored, recorded_at, markers_written: false, newest_connection, verified });
         }
+    }
+
+    fn resume(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.verified = None);
     }
 }
 
@@ -257,9 +270,7 @@ impl TransactionShard {
 
     /// The ids to forget. One with an open transaction or missing markers is still needed.
     pub(super) fn unused_ids(&self, now_ms: i64) -> Vec<String> {
-        let is_unused = |stored: &Registration| {
-            !matches!(stored.phase, Phase::Open { .. }) && stored.used_ms + ID_EXPIRY_MS <= now_ms
-        };
+        let is_unused = |stored: &Registration| !stored.is_open() && stored.used_ms + ID_EXPIRY_MS <= now_ms;
         self.entries
             .iter()
             .filter(|(_, entry)| entry.settled().is_ok_and(is_unused))
@@ -277,9 +288,7 @@ impl TransactionShard {
 
     /// Aborts the transactions whose time is up.
     pub(super) fn expire(&self, now_ms: i64) -> Vec<(String, Registration)> {
-        let is_overdue = |stored: &Registration| {
-            matches!(stored.phase, Phase::Open { .. }) && stored.started_ms + stored.timeout_ms <= now_ms
-        };
+        let is_overdue = |stored: &Registration| stored.is_open() && stored.started_ms + stored.timeout_ms <= now_ms;
         let overdue = self.entries.iter().filter(|(_, entry)| is_overdue(&entry.stored));
         let abort = |stored: &Registration| Registration {
             producer: stored.next_epoch(),
@@ -292,12 +301,21 @@ impl TransactionShard {
     }
 
     /// Checks that a producer may write to `participant`, which holds once the record at this offset is committed.
-    pub(super) fn verify(&self, id: &str, producer: Producer, participant: PartitionId) -> Result<Offset, ErrorCode> {
+    pub(super) fn verify(
+        &mut self,
+        id: &str,
+        producer: Producer,
+        participant: PartitionId,
+    ) -> Result<Offset, ErrorCode> {
         let entry = self.owned_by(id, producer)?;
-        match &entry.stored.phase {
-            Phase::Open { participants } if participants.contains(&participant) => Ok(entry.recorded_at),
-            _ => Err(ErrorCode::INVALID_TXN_STATE),
+        let recorded_at = match &entry.stored.phase {
+            Phase::Open { participants } if participants.contains(&participant) => entry.recorded_at,
+            _ => return Err(ErrorCode::INVALID_TXN_STATE),
+        };
+        if let Some(verified) = self.entries.get_mut(id).and_then(|entry| entry.verified.as_mut()) {
+            verified.insert(participant);
         }
+        Ok(recorded_at)
     }
 
     /// Notes a producer's connection, and returns the newest that it has used.
@@ -312,6 +330,12 @@ impl TransactionShard {
     pub(super) fn unmarked(&self, id: &str) -> Option<(Offset, &Decision)> {
         let entry = self.entries.get(id)?;
         Some((entry.recorded_at, entry.unmarked()?))
+    }
+
+    /// Whether the latest transaction may have records in one of its participants.
+    pub(super) fn may_have_written(&self, id: &str, participant: PartitionId) -> bool {
+        let verified = self.entries.get(id).and_then(|entry| entry.verified.as_ref());
+        verified.is_none_or(|verified| verified.contains(&participant))
     }
 
     pub(super) fn unmarked_ids(&self) -> Vec<String> {

@@ -95,6 +95,30 @@ fn a_decision_is_not_replaced_before_its_own_markers_are_written() {
 }
 
 #[test]
+fn only_participants_that_asked_need_markers_unless_an_earlier_coordinator_may_have_answered() {
+    let mut story = Story::default();
+    let producer = story.init(None).unwrap();
+    let commit = |story: &mut Story| {
+        story.end(producer, Outcome::Commit).unwrap();
+        assert_eq!(story.write_markers().participants, [FIRST, SECOND].into());
+        [FIRST, SECOND].map(|participant| story.shard.may_have_written(ID, participant))
+    };
+    story.add(0, producer, FIRST).unwrap();
+    story.shard.verify(ID, producer, FIRST).unwrap();
+    story.add(0, producer, SECOND).unwrap();
+    assert_eq!(commit(&mut story), [true, false]);
+
+    story.add(0, producer, FIRST).unwrap();
+    story.shard.resume();
+    story.shard.verify(ID, producer, FIRST).unwrap();
+    assert_eq!(commit(&mut story), [true, true]);
+
+    story.add(0, producer, SECOND).unwrap();
+    story.shard.verify(ID, producer, SECOND).unwrap();
+    assert_eq!(commit(&mut story), [false, true]);
+}
+
+#[test]
 fn a_successor_aborts_what_is_open_and_fences_for_good() {
     let mut story = Story::default();
     let zombie = story.init(None).unwrap();
