@@ -1,12 +1,13 @@
 //! The Raft port: hears other nodes' pulses, and answers their calls.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::Poll;
 
 use tokio::io::BufReader;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 
@@ -19,15 +20,26 @@ use crate::env::{Connection, Listener};
 /// that a node that was paused or starved itself does not blame the others.
 const SILENT_CHECKS: u32 = 6;
 
+/// Callers that have proved nothing yet must not use up the node's file handles. The oldest makes room, so that
+/// silent ones cannot keep a node out.
+const MAX_UNGREETED: usize = 256;
+
 impl Peers {
     pub(crate) fn listen(self: &Arc<Self>, mut listener: Box<dyn Listener>) {
         let peers = Arc::clone(self);
         self.spawn(async move {
+            let mut ungreeted = VecDeque::<oneshot::Sender<()>>::new();
             for number in 1.. {
                 let (connection, served) = (accept(&mut *listener).await, Arc::clone(&peers));
+                let (place, evicted) = oneshot::channel();
+                ungreeted.retain(|place| !place.is_closed());
+                if ungreeted.len() == MAX_UNGREETED {
+                    ungreeted.pop_front();
+                }
+                ungreeted.push_back(place);
                 peers.spawn(async move {
                     let caller = connection.peer;
-                    if let Err(error) = served.serve(connection, number).await
+                    if let Err(error) = served.serve(connection, number, evicted).await
                         && error.kind() == io::ErrorKind::InvalidData
                     {
                         tracing::warn!("closed the connection from {caller} to the Raft port: {error}");
@@ -37,11 +49,18 @@ impl Peers {
         });
     }
 
-    async fn serve(&self, connection: Connection, number: u64) -> io::Result<()> {
-        let mut connection = timeout(GREETING_TIMEOUT, self.guard.accepted(connection)).await??;
-        let Some((hello, lane)) = timeout(GREETING_TIMEOUT, self.welcome(&mut connection)).await?? else {
-            return Ok(());
+    async fn serve(&self, connection: Connection, number: u64, evicted: oneshot::Receiver<()>) -> io::Result<()> {
+        let greeting = async {
+            let mut connection = timeout(GREETING_TIMEOUT, self.guard.accepted(connection)).await??;
+            let greeted = timeout(GREETING_TIMEOUT, self.welcome(&mut connection)).await??;
+            io::Result::Ok(greeted.map(|(hello, lane)| (connection, hello, lane)))
         };
+        let greeted = tokio::select! {
+            biased;
+            _ = evicted => None,
+            greeted = greeting => greeted?,
+        };
+        let Some((connection, hello, lane)) = greeted else { return Ok(()) };
         let node = hello.from.id.node;
         if lane == Lane::Control {
             self.relocate(node, hello.from.raft_addr.clone());

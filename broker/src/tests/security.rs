@@ -262,3 +262,14 @@ async fn connections_are_limited_and_one_that_stalls_gives_its_place_up() {
     assert!(greedy[0].is_closed().await);
     assert_eq!(lab.client().describe("t", false).await.partitions.len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn on_the_raft_port_the_oldest_silent_caller_makes_room() {
+    let settings = BrokerSettings { raft_addr: Some("127.0.0.1:9093".to_owned()), ..settings() };
+    let lab = Lab::boot(MemoryHost::new(0), MemoryDisk::new(0), settings).await.unwrap();
+    // A host in memory connects to the port that was opened last.
+    let mut silent: Vec<_> = (0..257).map(|_| lab.client()).collect();
+    for (client, is_evicted) in silent.iter_mut().zip([true, false]) {
+        assert_eq!(tokio::time::timeout(Duration::from_millis(100), client.is_closed()).await.is_ok(), is_evicted);
+    }
+}
