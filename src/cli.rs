@@ -8,12 +8,12 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64Valu
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
-
-use crate::security_flags::SecurityFlags;
 use trift_config::broker::{BrokerSettings, limits};
 use trift_config::processor::ProcessorSettings;
 
-use crate::cluster::ClusterAction;
+use crate::admin::access::{AclAction, UserAction};
+use crate::admin::cluster::ClusterAction;
+use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
 
 /// A tebibyte: more than any machine gives a cache, and small enough to count in bytes.
 const MAX_STATE_CACHE_MIB: u64 = 1 << 20;
@@ -50,6 +50,12 @@ pub(crate) enum Command {
     /// Look at a cluster of brokers, and take nodes out of it
     #[command(subcommand)]
     Cluster(ClusterAction),
+    /// Manage the users who log in with a password
+    #[command(subcommand)]
+    User(UserAction),
+    /// Say who may do what
+    #[command(subcommand)]
+    Acl(AclAction),
 }
 
 #[derive(Debug, Args)]
@@ -63,6 +69,8 @@ pub(crate) struct DemoArgs {
     pub(crate) processor: ProcessorFlags,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
+    #[command(flatten)]
+    pub(crate) security: ServerSecurity,
 }
 
 #[derive(Debug, Args)]
@@ -77,6 +85,8 @@ pub(crate) struct DevArgs {
     pub(crate) processor: ProcessorFlags,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
+    #[command(flatten)]
+    pub(crate) security: ServerSecurity,
 }
 
 #[derive(Debug, Args)]
@@ -91,6 +101,8 @@ pub(crate) struct BrokerArgs {
     pub(crate) http_addr: String,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
+    #[command(flatten)]
+    pub(crate) security: ServerSecurity,
     #[command(flatten)]
     pub(crate) membership: Membership,
 }
@@ -160,6 +172,10 @@ pub(crate) struct ProcessorArgs {
     pub(crate) advertise_http: Option<String>,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
+    #[command(flatten)]
+    pub(crate) security: ServerSecurity,
+    #[command(flatten)]
+    pub(crate) login: LoginFlags,
 }
 
 #[derive(Debug, Args)]
@@ -239,12 +255,14 @@ pub(crate) struct BrokerFlags {
 
 impl BrokerFlags {
     /// The settings of a broker with no HTTP port of its own.
-    pub(crate) fn settings(self, data_dir: &Path) -> BrokerSettings {
+    pub(crate) fn settings(self, data_dir: &Path, security: &ServerSecurity) -> BrokerSettings {
         self.security.added_to(BrokerSettings {
             data_dir: data_dir.join("broker"),
             kafka_addr: self.kafka_addr,
             advertise: self.advertise,
             http_addr: None,
+            tls: security.tls.files(),
+            http_security: security.http(),
             node_id: self.node_id,
             auto_create_topics: self.auto_create_topics,
             default_partitions: self.default_partitions,
@@ -254,6 +272,7 @@ impl BrokerFlags {
 }
 
 #[derive(Debug, Args)]
+#[command(next_help_heading = "The processor")]
 pub(crate) struct ProcessorFlags {
     /// Where to serve the REST API
     #[arg(long, value_name = "HOST:PORT", value_parser = address::listening)]
@@ -270,10 +289,11 @@ pub(crate) struct ProcessorFlags {
 
 impl ProcessorFlags {
     /// The settings that every command with a processor has flags for, and defaults for the rest.
-    pub(crate) fn settings(self, data_dir: &Path) -> ProcessorSettings {
+    pub(crate) fn settings(self, data_dir: &Path, security: &ServerSecurity) -> ProcessorSettings {
         ProcessorSettings {
             data_dir: data_dir.join("processor"),
             http_addr: self.http_addr,
+            http_security: security.http(),
             file_roots: self.file_root,
             state_cache_mib: self.state_cache_mib,
             ..ProcessorSettings::default()

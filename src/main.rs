@@ -1,10 +1,11 @@
 //! The `trift` binary. It parses settings and wires the other crates together, and does nothing else.
 
+mod admin;
 mod cli;
-mod cluster;
 mod huge_pages;
 mod logging;
 mod open_files;
+mod own_processor;
 mod run;
 mod script;
 mod security_flags;
@@ -42,7 +43,9 @@ fn main() -> ExitCode {
         Command::Broker(args) => serve::broker(args),
         Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
-        Command::Cluster(action) => cluster::run(action),
+        Command::Cluster(action) => admin::cluster::run(action),
+        Command::User(action) => admin::access::user(action),
+        Command::Acl(action) => admin::access::acl(action),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

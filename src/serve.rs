@@ -1,22 +1,20 @@
 //! The commands that serve until they are told to stop: `demo`, `dev`, `broker` and `processor`.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use trift_broker::Broker;
 use trift_config::address;
-use trift_config::broker::BrokerSettings;
-use trift_config::listener::Security;
+use trift_config::broker::{BrokerSettings, OWN_PROCESSOR};
 use trift_config::processor::ProcessorSettings;
 use trift_node::{JobFile, Processor, StartError};
 
 use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, ProcessorArgs};
 use crate::script::Script;
-use crate::{open_files, signals};
+use crate::{open_files, own_processor, signals};
 
 /// How long an exit waits for blocking calls that an interrupted start left behind.
 const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
@@ -35,23 +33,23 @@ pub(crate) fn demo(args: DemoArgs) -> Result<()> {
         }
     };
     host.serve(Node {
-        broker: Some(args.broker.settings(data_dir)),
-        processor: Some(args.processor.settings(data_dir)),
+        broker: Some(args.broker.settings(data_dir, &args.security)),
+        processor: Some(args.processor.settings(data_dir, &args.security)),
         jobs: vec![Script { path: "demo.sql".into(), sql: include_str!("../examples/demo.sql").to_owned() }],
         greeting: Some(demo_greeting),
     })
 }
 
-fn demo_greeting(http: SocketAddr) -> String {
+fn demo_greeting(url: &str) -> String {
     format!(
         "
-Trift is running at http://{http}/
+Trift is running at {url}/
 
 The job `demo` writes generated orders to the Kafka topic `orders`, and reads them back into two views.
 Run these twice, and see the numbers move:
 
-  curl http://{http}/v1/jobs/demo/views/product_totals
-  curl http://{http}/v1/jobs/demo/views/sales_per_5_seconds
+  curl {url}/v1/jobs/demo/views/product_totals
+  curl {url}/v1/jobs/demo/views/sales_per_5_seconds
 
 Ctrl-C stops it.
 "
@@ -61,15 +59,21 @@ Ctrl-C stops it.
 pub(crate) fn dev(args: DevArgs) -> Result<()> {
     let data_dir = &args.storage.data_dir;
     Host::new(args.exposure)?.serve(Node {
-        broker: Some(args.broker.settings(data_dir)),
-        processor: Some(ProcessorSettings { replace: args.jobs.replace, ..args.processor.settings(data_dir) }),
+        broker: Some(args.broker.settings(data_dir, &args.security)),
+        processor: Some(ProcessorSettings {
+            replace: args.jobs.replace,
+            ..args.processor.settings(data_dir, &args.security)
+        }),
         jobs: Script::read_jobs(&args.jobs.paths)?,
         greeting: None,
     })
 }
 
 pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
-    let settings = BrokerSettings { http_addr: Some(args.http_addr), ..args.broker.settings(&args.storage.data_dir) };
+    let settings = BrokerSettings {
+        http_addr: Some(args.http_addr),
+        ..args.broker.settings(&args.storage.data_dir, &args.security)
+    };
     let settings = args.membership.added_to(settings);
     Host::new(args.exposure)?.serve(Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None })
 }
@@ -77,9 +81,10 @@ pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
 pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
     let settings = ProcessorSettings {
         brokers: args.brokers,
+        kafka_security: args.login.read(&args.security.tls)?,
         advertise_http: args.advertise_http,
         replace: args.jobs.replace,
-        ..args.processor.settings(&args.storage.data_dir)
+        ..args.processor.settings(&args.storage.data_dir, &args.security)
     };
     let jobs = Script::read_jobs(&args.jobs.paths)?;
     Host::new(args.exposure)?.serve(Node { broker: None, processor: Some(settings), jobs, greeting: None })
@@ -100,7 +105,7 @@ impl Host {
         Ok(Self { runtime, stop, exposure })
     }
 
-    fn serve(self, node: Node) -> Result<()> {
+    fn serve(self, mut node: Node) -> Result<()> {
         if let Some(broker) = &node.broker {
             for listener in broker.all_listeners().iter().filter(|listener| !listener.security.authenticates()) {
                 self.exposure
@@ -109,13 +114,17 @@ impl Host {
             for address in broker.raft_addr.iter().filter(|_| broker.cluster_secret_file.is_none()) {
                 self.exposure.allow("--raft-addr", address)?;
             }
-            if node.processor.is_some() {
-                check_processor_is_admitted(broker)?;
+            for address in broker.http_addr.iter().filter(|_| !broker.http_security.authenticates()) {
+                self.exposure.allow("--http-addr", address)?;
             }
         }
-        let broker_http = node.broker.iter().flat_map(|broker| &broker.http_addr);
-        for address in broker_http.chain(node.processor.iter().map(|processor| &processor.http_addr)) {
-            self.exposure.allow("--http-addr", address)?;
+        if let Some(processor) = &mut node.processor {
+            if !processor.http_security.authenticates() {
+                self.exposure.allow("--http-addr", &processor.http_addr)?;
+            }
+            if let Some(broker) = &mut node.broker {
+                processor.kafka_security = own_processor::admit(broker)?;
+            }
         }
         let outcome = self.runtime.block_on(node.run(&self.stop));
         self.runtime.shutdown_timeout(ABANDONED_WORK_WAIT);
@@ -128,8 +137,8 @@ struct Node {
     broker: Option<BrokerSettings>,
     processor: Option<ProcessorSettings>,
     jobs: Vec<Script>,
-    /// Printed once the REST API answers, given its address.
-    greeting: Option<fn(SocketAddr) -> String>,
+    /// Printed once the REST API answers, given its URL.
+    greeting: Option<fn(&str) -> String>,
 }
 
 impl Node {
@@ -157,8 +166,10 @@ impl Node {
             return Ok(());
         };
         if let Some(broker) = broker {
-            settings.brokers = address::from_this_machine(broker.kafka_addr()).to_string();
+            let bound = broker.listener_addr(OWN_PROCESSOR).unwrap_or(broker.kafka_addr());
+            settings.brokers = address::from_this_machine(bound).to_string();
         }
+        let scheme = if settings.http_security.tls.is_some() { "https" } else { "http" };
         let broker_metrics = broker.map(Arc::downgrade).map(|broker| {
             Box::new(move || broker.upgrade().map(|broker| broker.metrics_text()).unwrap_or_default()) as _
         });
@@ -166,27 +177,14 @@ impl Node {
         let starting = Processor::start(settings, jobs.collect(), broker_metrics);
         let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
         let processor = started.map_err(|error| explain(error, &self.jobs))?;
-        tracing::info!("serving REST on http://{}", processor.http_addr());
+        tracing::info!("serving REST on {scheme}://{}", processor.http_addr());
         if let Some(greeting) = self.greeting {
-            println!("{}", greeting(address::from_this_machine(processor.http_addr())));
+            println!("{}", greeting(&format!("{scheme}://{}", address::from_this_machine(processor.http_addr()))));
         }
         stop.cancelled().await;
         processor.shutdown().await;
         Ok(())
     }
-}
-
-/// A processor cannot log in, and would otherwise try for ever.
-fn check_processor_is_admitted(broker: &BrokerSettings) -> Result<()> {
-    let has_acls = broker.all_listeners().iter().any(|listener| listener.security.authenticates());
-    let is_trusted = broker.super_users.iter().any(|user| user.trim_start_matches("User:") == "ANONYMOUS");
-    if broker.kafka_security != Security::Plaintext || (has_acls && !is_trusted) {
-        bail!(
-            "the processor connects to --kafka-addr without TLS or a login: leave that port plaintext on loopback, \
-             secure a --listener for others, and pass --super-user ANONYMOUS"
-        );
-    }
-    Ok(())
 }
 
 fn explain(failure: StartError, scripts: &[Script]) -> anyhow::Error {

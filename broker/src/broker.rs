@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use trift_config::broker::BrokerSettings;
+use trift_trust::HttpPort;
 
 use crate::connection::Entrance;
 use crate::data_folder::{Affiliation, DataFolder};
@@ -28,7 +29,8 @@ const REFUSALS_PER_WARNING: u64 = 1000;
 
 /// A running broker. Dropping it starts a shutdown, and does not wait for it.
 pub struct Broker {
-    kafka_addr: SocketAddr,
+    /// By name. The first is that of `kafka_addr`.
+    listeners: Vec<(String, SocketAddr)>,
     metrics: Arc<Metrics>,
     /// Set once the data folder is claimed.
     node: Arc<OnceLock<Weak<Node>>>,
@@ -74,14 +76,14 @@ impl Broker {
         let announce = |door: &Door| {
             (door.entrance.name.clone(), addresses::for_clients(&door.entrance, door.bound, raft.as_ref()))
         };
-        let (kafka_addr, announced) = (doors[0].bound, doors.iter().map(announce).collect());
+        let announced = doors.iter().map(announce).collect();
         for door in &doors[1..] {
             tracing::info!("listener {} is on {}", door.entrance.name, door.bound);
         }
 
         let (stop, (failed, failures)) = (CancellationToken::new(), mpsc::channel(1));
         let broker = Self {
-            kafka_addr,
+            listeners: doors.iter().map(|door| (door.entrance.name.clone(), door.bound)).collect(),
             metrics: Arc::default(),
             node: Arc::default(),
             failures: Mutex::new(failures),
@@ -91,7 +93,10 @@ impl Broker {
         if let Some(address) = &settings.http_addr {
             let bound = TcpListener::bind(address).await;
             let bound = bound.map_err(|error| StartError::listening(address, "--http-addr", error))?;
-            broker.tasks.spawn(http::serve(bound, Arc::clone(&broker.metrics), Arc::clone(&broker.node), stop.clone()));
+            let port = HttpPort::load(&settings.http_security)?;
+            let routes = http::routes(port.tokens(), Arc::clone(&broker.metrics), Arc::clone(&broker.node));
+            // A scrape in progress is not worth a slower stop.
+            broker.tasks.spawn(stop.clone().run_until_cancelled_owned(port.serve(bound, routes, stop.clone())));
         }
         let started = async {
             let running =
@@ -122,7 +127,12 @@ impl Broker {
 
     /// The address that the Kafka listener is bound to.
     pub fn kafka_addr(&self) -> SocketAddr {
-        self.kafka_addr
+        self.listeners[0].1
+    }
+
+    /// The address that a further listener is bound to.
+    pub fn listener_addr(&self, name: &str) -> Option<SocketAddr> {
+        self.listeners.iter().find(|(known, _)| known == name).map(|(_, bound)| *bound)
     }
 
     /// Whether the node is a caught-up voter in all its partitions, which is what `/readyz` says.

@@ -61,3 +61,9 @@ impl StartError {
         }
     }
 }
+
+impl From<trift_trust::SettingError> for StartError {
+    fn from(error: trift_trust::SettingError) -> Self {
+        Self::Setting(error.to_string())
+    }
+}

@@ -1,19 +1,41 @@
 //! How to reach a cluster, and the settings that all our clients share.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
+use trift_config::credentials::ClientSecurity;
+use trift_config::listener::Security;
+use trift_trust::SettingError;
+use trift_trust::tls::{self, Proof};
+
+use crate::wire::Connection;
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
     servers: String,
+    pub(crate) security: ClientSecurity,
+    /// For the requests that librdkafka does not make.
+    pub(crate) tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 impl Cluster {
     /// `servers` is `HOST:PORT`, separated by commas.
     pub fn new(servers: &str) -> Self {
-        Self { servers: servers.into() }
+        Self { servers: servers.into(), security: ClientSecurity::default(), tls: None }
+    }
+
+    /// Reads the certificates, so that a mistake in them shows at once.
+    pub fn secured(servers: &str, security: &ClientSecurity) -> Result<Self, SettingError> {
+        let proof = if security.kind == Security::MutualTls { Proof::Mutual } else { Proof::ServerOnly };
+        let tls = security.kind.encrypts().then(|| tls::client(&security.tls, proof)).transpose()?;
+        Ok(Self { servers: servers.into(), security: security.clone(), tls })
+    }
+
+    /// Why no broker lets this client in, if none does. librdkafka reports a wrong password or certificate as a timeout.
+    pub fn obstacle(&self) -> Option<String> {
+        Connection::to_any(self).err().map(|error| error.to_string())
     }
 
     pub fn servers(&self) -> &str {
@@ -34,7 +56,32 @@ impl Cluster {
             .set("enable.metrics.push", "false")
             // Failures reach the caller with their context. The library's own lines would only repeat them.
             .set_log_level(RDKafkaLogLevel::Critical);
+        self.secure(&mut config);
         config
+    }
+
+    fn secure(&self, config: &mut ClientConfig) {
+        let ClientSecurity { kind, tls, login } = &self.security;
+        let protocol = match (kind.uses_sasl(), kind.encrypts()) {
+            (false, false) => return,
+            (false, true) => "ssl",
+            (true, false) => "sasl_plaintext",
+            (true, true) => "sasl_ssl",
+        };
+        config.set("security.protocol", protocol);
+        for (key, path, is_used) in [
+            ("ssl.ca.location", &tls.ca, kind.encrypts()),
+            ("ssl.certificate.location", &tls.cert, *kind == Security::MutualTls),
+            ("ssl.key.location", &tls.key, *kind == Security::MutualTls),
+        ] {
+            if let Some(path) = path.as_ref().filter(|_| is_used) {
+                config.set(key, path.to_string_lossy());
+            }
+        }
+        if let Some(login) = login {
+            config.set("sasl.mechanism", login.mechanism.name());
+            config.set("sasl.username", &login.user).set("sasl.password", login.password.reveal());
+        }
     }
 }
 

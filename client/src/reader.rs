@@ -58,7 +58,7 @@ impl Reader {
         let mut config = cluster.config();
         config
             // Assigning partitions needs a group's name, though the group is never joined and nothing is committed.
-            .set("group.id", "trift-reader")
+            .set("group.id", "_trift.reader")
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
             .set("isolation.level", "read_committed")

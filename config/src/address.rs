@@ -17,9 +17,9 @@ pub enum AddressError {
     Unresolved { flag: &'static str, address: String, cause: std::io::Error },
     #[error(
         "{flag} {address} can be reached from other machines, and nothing authenticates its callers. \
-         Use a loopback address such as 127.0.0.1, or add --insecure if you trust the whole network"
+         Use a loopback address such as 127.0.0.1, pass {guard}, or add --insecure if you trust the whole network"
     )]
-    Exposed { flag: &'static str, address: String },
+    Exposed { flag: &'static str, address: String, guard: &'static str },
 }
 
 /// Accepts an address to listen on. Port 0 stands for any free port.
@@ -66,7 +66,13 @@ pub fn require_loopback(flag: &'static str, address: &str) -> Result<(), Address
     if resolved.all(|socket| socket.ip().to_canonical().is_loopback()) {
         Ok(())
     } else {
-        Err(AddressError::Exposed { flag, address: address.into() })
+        let guard = match flag {
+            "--http-addr" => "--http-admin-token-file",
+            "--raft-addr" => "--cluster-secret-file",
+            "--listener" => "security=sasl-tls",
+            _ => "--kafka-security sasl-tls",
+        };
+        Err(AddressError::Exposed { flag, address: address.into(), guard })
     }
 }
 

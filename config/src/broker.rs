@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use crate::credentials::{HttpSecurity, Secret, TlsFiles};
 use crate::listener::{ListenerSettings, Security};
+
+/// The user, and the listener, of a processor that runs in the broker's process.
+pub const OWN_PROCESSOR: &str = "trift-own-processor";
 
 /// What one broker node is started with.
 #[derive(Clone, Debug)]
@@ -40,12 +44,11 @@ pub struct BrokerSettings {
     pub listeners: Vec<ListenerSettings>,
     /// Client connections over all listeners. Any more are closed at once.
     pub max_connections: usize,
-    /// A PEM file with the node's certificate, and then its issuers'.
-    pub tls_cert: Option<PathBuf>,
-    /// A PEM file with the node's private key.
-    pub tls_key: Option<PathBuf>,
-    /// A PEM file with the authorities that clients' and other nodes' certificates must come from.
-    pub tls_ca: Option<PathBuf>,
+    /// For the listeners and the Raft port.
+    pub tls: TlsFiles,
+    pub http_security: HttpSecurity,
+    /// The password of the super user [`OWN_PROCESSOR`], where a processor runs in the same process.
+    pub own_processor_password: Option<Secret>,
     /// A file with the password of the super user `admin`.
     pub admin_password_file: Option<PathBuf>,
     /// Users whom no ACL binds.
@@ -84,9 +87,9 @@ impl Default for BrokerSettings {
             kafka_security: Security::Plaintext,
             listeners: Vec::new(),
             max_connections: 10_000,
-            tls_cert: None,
-            tls_key: None,
-            tls_ca: None,
+            tls: TlsFiles::default(),
+            http_security: HttpSecurity::default(),
+            own_processor_password: None,
             admin_password_file: None,
             super_users: Vec::new(),
             cluster_secret_file: None,

@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod broker;
+pub mod credentials;
 pub mod job;
 pub mod layers;
 pub mod listener;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::credentials::{ClientSecurity, HttpSecurity};
+
 /// What one processor node is started with.
 #[derive(Clone, Debug)]
 pub struct ProcessorSettings {
@@ -9,8 +11,10 @@ pub struct ProcessorSettings {
     pub data_dir: PathBuf,
     /// The Kafka brokers to start from, as `HOST:PORT` separated by commas.
     pub brokers: String,
+    pub kafka_security: ClientSecurity,
     /// Where to serve the REST API, as `HOST:PORT`. Port 0 takes any free port.
     pub http_addr: String,
+    pub http_security: HttpSecurity,
     /// The `HOST:PORT` at which other processors reach this one. `None` means its own address.
     pub advertise_http: Option<String>,
     /// The folders under which deployed jobs may read files. With none, they may read no file.
@@ -28,6 +32,8 @@ impl Default for ProcessorSettings {
             data_dir: PathBuf::from("./trift-data"),
             brokers: "127.0.0.1:9092".to_owned(),
             http_addr: "127.0.0.1:8080".to_owned(),
+            kafka_security: ClientSecurity::default(),
+            http_security: HttpSecurity::default(),
             advertise_http: None,
             file_roots: Vec::new(),
             state_cache_mib: 256,

@@ -24,6 +24,18 @@ def free_address():
                 return f"127.0.0.1:{port}"
 
 
+def issue_certificates(folder):
+    def openssl(*arguments):
+        subprocess.run(["openssl", *arguments], cwd=folder, check=True, capture_output=True)
+
+    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    openssl(*request, "-keyout", "ca.key", "-out", "ca.crt", "-subj", "/CN=ca")
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    signed += ["-addext", "basicConstraints=CA:FALSE"]
+    for name in ["broker", "ann"]:
+        openssl(*request, *signed, "-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/O=Example/CN={name}")
+
+
 def is_ready(http):
     with suppress(OSError), urllib.request.urlopen(f"http://{http}/readyz", timeout=5):
         return True

@@ -18,22 +18,10 @@ from confluent_kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from conftest import free_address
+from conftest import free_address, issue_certificates
 
 PASSWORD = "a,b=c"
 RECORDS = [b"%06d" % number * 5000 for number in range(90)]
-
-
-def issue_certificates(folder):
-    def openssl(*arguments):
-        subprocess.run(["openssl", *arguments], cwd=folder, check=True, capture_output=True)
-
-    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    openssl(*request, "-keyout", "ca.key", "-out", "ca.crt", "-subj", "/CN=ca")
-    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
-    signed += ["-addext", "basicConstraints=CA:FALSE"]
-    for name in ["broker", "ann"]:
-        openssl(*request, *signed, "-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/O=Example/CN={name}")
 
 
 class Secured:

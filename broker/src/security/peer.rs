@@ -7,7 +7,9 @@ use ring::rand::{SecureRandom, SystemRandom};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use trift_config::broker::BrokerSettings;
 
-use super::{Tls, read_secret};
+use trift_trust::read_secret;
+
+use super::Tls;
 use crate::env::Connection;
 use crate::error::StartError;
 use crate::node::Endpoint;
@@ -64,6 +66,7 @@ impl PeerGuard {
     pub(super) fn load(settings: &BrokerSettings, tls: &Tls) -> Result<Self, StartError> {
         let secret = settings.cluster_secret_file.as_ref();
         let secret = secret.map(|path| read_secret("--cluster-secret-file", path, MIN_SECRET_BYTES)).transpose()?;
+        let secret = secret.map(|secret| secret.reveal().as_bytes().to_vec());
         let secret = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, &secret));
         Ok(Self { secret, tls: settings.raft_tls.then(|| tls.clone()) })
     }

@@ -1,54 +1,15 @@
 //! SCRAM (RFC 5802), without channel binding. What is stored proves a password, and is of no use for logging in.
 
-use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ring::{digest, hmac, pbkdf2};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
+use trift_trust::scram::Hash;
 
 /// Kafka's bounds.
 pub(crate) const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Hash {
-    Sha256,
-    Sha512,
-}
-
-impl Hash {
-    pub(crate) const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
-
-    /// Its number in Kafka's protocol.
-    pub(crate) fn code(self) -> i8 {
-        self as i8 + 1
-    }
-
-    pub(crate) fn bytes(self) -> usize {
-        self.hmac().digest_algorithm().output_len()
-    }
-
-    fn hmac(self) -> hmac::Algorithm {
-        [hmac::HMAC_SHA256, hmac::HMAC_SHA512][self as usize]
-    }
-
-    pub(super) fn sign(self, key: &[u8], text: &[u8]) -> Vec<u8> {
-        hmac::sign(&hmac::Key::new(self.hmac(), key), text).as_ref().to_vec()
-    }
-
-    fn digest(self, bytes: &[u8]) -> Vec<u8> {
-        digest::digest(self.hmac().digest_algorithm(), bytes).as_ref().to_vec()
-    }
-
-    /// Slow on purpose.
-    pub(crate) fn salt_password(self, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
-        let algorithm = [pbkdf2::PBKDF2_HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA512][self as usize];
-        let mut salted = vec![0; self.bytes()];
-        pbkdf2::derive(algorithm, NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN), salt, password, &mut salted);
-        salted
-    }
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Credential {

@@ -11,6 +11,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use trift_config::credentials::TlsFiles;
 use trift_config::listener::{ListenerSettings, Security};
 
 use super::*;
@@ -51,9 +52,11 @@ impl Authority {
             node_id,
             data_dir: self.folder.path().join(format!("data-{node_id}")),
             kafka_addr: "127.0.0.1:0".to_owned(),
-            tls_cert: self.file(&format!("{node_id}.crt"), &certificate.pem()),
-            tls_key: self.file(&format!("{node_id}.key"), &key.serialize_pem()),
-            tls_ca: self.file("ca.crt", &self.issuer.pem()),
+            tls: TlsFiles {
+                cert: self.file(&format!("{node_id}.crt"), &certificate.pem()),
+                key: self.file(&format!("{node_id}.key"), &key.serialize_pem()),
+                ca: self.file("ca.crt", &self.issuer.pem()),
+            },
             ..settings()
         }
     }
@@ -62,7 +65,7 @@ impl Authority {
     async fn connect(&self, broker: &Broker, identity: Option<(rcgen::Certificate, KeyPair)>) -> Client {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
-        let config = ClientConfig::builder_with_provider(crate::security::tls::provider());
+        let config = ClientConfig::builder_with_provider(trift_trust::tls::provider());
         let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
         let config = match identity {
             Some((certificate, key)) => {
@@ -101,9 +104,21 @@ async fn a_missing_or_wrong_file_is_named_by_its_flag() {
     let authority = Authority::new();
     let settings = BrokerSettings { kafka_security: Security::Tls, ..authority.settings(1) };
     let cases = [
-        (BrokerSettings { tls_cert: None, ..settings.clone() }, "--tls-cert"),
-        (BrokerSettings { tls_cert: authority.file("text", "no certificate"), ..settings.clone() }, "--tls-cert"),
-        (BrokerSettings { tls_key: authority.settings(2).tls_key, ..settings.clone() }, "--tls-key"),
+        (BrokerSettings { tls: TlsFiles { cert: None, ..settings.tls.clone() }, ..settings.clone() }, "--tls-cert"),
+        (
+            BrokerSettings {
+                tls: TlsFiles { cert: authority.file("text", "no certificate"), ..settings.tls.clone() },
+                ..settings.clone()
+            },
+            "--tls-cert",
+        ),
+        (
+            BrokerSettings {
+                tls: TlsFiles { key: authority.settings(2).tls.key, ..settings.tls.clone() },
+                ..settings.clone()
+            },
+            "--tls-key",
+        ),
         (
             BrokerSettings { cluster_secret_file: authority.file("short", "short"), ..settings.clone() },
             "--cluster-secret",

@@ -4,12 +4,13 @@ mod render;
 mod session;
 mod wire;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use self::session::{PATIENCE, Session};
 use self::wire::{Action, Node, State, Status};
-use crate::cluster::{Cluster, Context, Error, Result};
+use crate::cluster::{Cluster, Error, Result};
+use crate::listing::{OutputFormat, print};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -29,12 +30,6 @@ pub enum ClusterCommand {
         node: i32,
         wait: bool,
     },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum OutputFormat {
-    Table,
-    Jsonl,
 }
 
 impl ClusterCommand {
@@ -61,10 +56,7 @@ impl ClusterCommand {
             OutputFormat::Table => render::table(&status),
             OutputFormat::Jsonl => render::json_line(&status),
         };
-        match out.write_all(text.as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            outcome => outcome.to("write the result"),
-        }
+        print(&text, out)
     }
 }
 

@@ -1,7 +1,6 @@
 //! A cluster's status as text, for people and for scripts.
 
 use serde_json::json;
-use unicode_width::UnicodeWidthStr;
 
 use super::wire::{Node, Status};
 
@@ -9,33 +8,23 @@ const HEADINGS: [&str; 9] = ["node", "kafka", "raft", "rack", "state", "live", "
 
 pub(super) fn table(status: &Status) -> String {
     let controller = status.controller.map_or("no controller".into(), |id| format!("controller {id}"));
-    let mut text = format!(
+    let summary = format!(
         "Cluster {}, {controller}\nPartitions: {}, without a leader: {}, under-replicated: {}\n\n",
         status.cluster_id.escape_debug(),
         status.partitions,
         status.leaderless,
         status.under_replicated
     );
-    let rows: Vec<_> = std::iter::once(HEADINGS.map(String::from)).chain(status.nodes.iter().map(cells)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..HEADINGS.len()).map(width).collect();
-    for row in &rows {
-        let padded = row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width()));
-        text += padded.collect::<Vec<_>>().join("  ").trim_end();
-        text.push('\n');
-    }
-    text
+    summary + &crate::listing::table(HEADINGS, status.nodes.iter().map(cells))
 }
 
 fn cells(node: &Node) -> [String; HEADINGS.len()] {
-    // What a node says of itself must not be able to move the cursor.
-    let text = |text: &str| if text.is_empty() { "-".into() } else { text.escape_debug().to_string() };
     let flag = |set| String::from(if set { "yes" } else { "no" });
     [
         node.id.to_string(),
-        text(&node.kafka_addr),
-        text(&node.raft_addr),
-        text(node.rack.as_deref().unwrap_or_default()),
+        node.kafka_addr.clone(),
+        node.raft_addr.clone(),
+        node.rack.clone().unwrap_or_default(),
         node.state.to_string(),
         flag(node.live),
         flag(node.ready),
@@ -72,8 +61,7 @@ pub(super) fn json_line(status: &Status) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::operator::wire::decode;
-    use crate::operator::wire::tests::answer;
+    use crate::operator::wire::tests::{answer, decode};
 
     #[test]
     fn a_table_is_aligned_and_holds_no_control_characters() {

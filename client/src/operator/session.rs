@@ -1,22 +1,18 @@
 //! Gets an answer from whichever broker can give one.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use super::wire::{self, Action, NO_CONTROLLER, Response, State, Status};
 use crate::cluster::{Cluster, Error, Result};
+use crate::wire::Connection;
 
 /// How long a cluster may be without a controller, or out of reach, before a command gives up.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// Room for thousands of nodes. The first bytes of another protocol's answer read as a far greater length.
-const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 pub(super) struct Session {
+    cluster: Cluster,
     /// The one that answered last comes first. Members that an answer names are added, as the user's may be leaving.
     brokers: Vec<String>,
     has_been_answered: bool,
@@ -24,7 +20,11 @@ pub(super) struct Session {
 
 impl Session {
     pub(super) fn new(cluster: &Cluster) -> Self {
-        Self { brokers: cluster.servers().split(',').map(str::to_owned).collect(), has_been_answered: false }
+        Self {
+            cluster: cluster.clone(),
+            brokers: cluster.servers().split(',').map(str::to_owned).collect(),
+            has_been_answered: false,
+        }
     }
 
     /// Every action is safe to repeat.
@@ -33,7 +33,8 @@ impl Session {
         loop {
             let (mut failures, mut lacks_controller) = (Vec::new(), false);
             for index in 0..self.brokers.len() {
-                let response = match exchange(&self.brokers[index], action) {
+                let connection = Connection::open(&self.cluster, &self.brokers[index]);
+                let response = match connection.and_then(|mut it| it.call(&wire::request(action), wire::response)) {
                     Ok(response) => response,
                     Err(cause) => {
                         failures.push(format!("{}: {cause}", self.brokers[index]));
@@ -78,34 +79,9 @@ impl Session {
     }
 }
 
-fn exchange(address: &str, action: Action) -> io::Result<Response> {
-    let foreign = || io::Error::other("its answer is not that of this release of Trift");
-    let explain = |cause: io::Error| match cause.kind() {
-        ErrorKind::UnexpectedEof => io::Error::other("it closed the connection, as brokers other than Trift's do"),
-        ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
-        _ => cause,
-    };
-    let mut stream = connect(address)?;
-    stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-    stream.write_all(&wire::encode(action))?;
-    let mut length = [0; 4];
-    stream.read_exact(&mut length).map_err(explain)?;
-    let length = Some(u32::from_be_bytes(length) as usize).filter(|length| *length <= MAX_ANSWER_BYTES);
-    let mut frame = vec![0; length.ok_or_else(foreign)?];
-    stream.read_exact(&mut frame).map_err(explain)?;
-    wire::decode(&frame).ok_or_else(foreign)
-}
-
-fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut outcome = Err(io::Error::other("the name has no address"));
-    for socket in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&socket, CONNECT_TIMEOUT));
-    }
-    outcome
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::{Read, Write};
     use std::net::TcpListener;
 
     use super::wire::tests::answer;
@@ -118,7 +94,7 @@ mod tests {
         std::thread::spawn(move || {
             for reply in replies {
                 let (mut stream, _) = listener.accept().unwrap();
-                stream.read_exact(&mut wire::encode(Action::Status)).unwrap();
+                stream.read_exact(&mut wire::request(Action::Status).frame()).unwrap();
                 stream.write_all(&reply).unwrap();
             }
         });
@@ -140,7 +116,7 @@ mod tests {
     fn a_refusal_or_a_stranger_is_reported_at_once() {
         for (reply, cause) in [
             (framed(42), "the broker gave error 42"),
-            (b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(), "not that of this release"),
+            (b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(), "its answer cannot be read"),
             (Vec::new(), "closed the connection"),
         ] {
             let error = Session::new(&Cluster::new(&server(vec![reply]))).ask(Action::Remove(7)).unwrap_err();

@@ -1,13 +1,12 @@
-//! Trift's own request on the Kafka port, in Kafka's plain encoding: request header v1 and response header v0.
+//! Trift's own request on the Kafka port.
 
 use std::fmt::{self, Display};
+
+use crate::wire::{Fields, Request};
 
 /// Far above the keys that Apache Kafka gives out.
 const API_KEY: i16 = 10_000;
 const VERSION: i16 = 0;
-/// A connection carries one request.
-const CORRELATION_ID: i32 = 1;
-const CLIENT_ID: &str = "trift";
 
 /// Kafka's NOT_CONTROLLER.
 pub(super) const NO_CONTROLLER: i16 = 41;
@@ -89,31 +88,17 @@ impl Display for State {
     }
 }
 
-/// The whole frame, with its length.
-pub(super) fn encode(action: Action) -> Vec<u8> {
-    let (code, node): (u8, i32) = match action {
+pub(super) fn request(action: Action) -> Request {
+    let (code, node) = match action {
         Action::Status => (0, -1),
         Action::Drain(node) => (1, node),
         Action::CancelDrain(node) => (2, node),
         Action::Remove(node) => (3, node),
     };
-    let request = [
-        &API_KEY.to_be_bytes()[..],
-        &VERSION.to_be_bytes(),
-        &CORRELATION_ID.to_be_bytes(),
-        &(CLIENT_ID.len() as i16).to_be_bytes(),
-        CLIENT_ID.as_bytes(),
-        &[code],
-        &node.to_be_bytes(),
-    ]
-    .concat();
-    [&(request.len() as i32).to_be_bytes()[..], &request].concat()
+    Request::plain(API_KEY, VERSION).i8(code).i32(node)
 }
 
-/// Takes a frame without its length. `None` if it is not an answer to our request.
-pub(super) fn decode(frame: &[u8]) -> Option<Response> {
-    let mut fields = Fields(frame);
-    fields.i32().filter(|id| *id == CORRELATION_ID)?;
+pub(super) fn response(fields: &mut Fields<'_>) -> Option<Response> {
     let (error, message) = (fields.i16()?, fields.nullable_string()?);
     let status = Status {
         cluster_id: fields.string()?,
@@ -121,58 +106,32 @@ pub(super) fn decode(frame: &[u8]) -> Option<Response> {
         partitions: fields.i32()?,
         leaderless: fields.i32()?,
         under_replicated: fields.i32()?,
-        // A false count allocates nothing: the nodes run out with the bytes.
-        nodes: (0..fields.i32()?).map(|_| fields.node()).collect::<Option<_>>()?,
+        nodes: fields.list(node)?,
     };
     Some(Response { error, message, status })
 }
 
-struct Fields<'a>(&'a [u8]);
-
-impl Fields<'_> {
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    fn bool(&mut self) -> Option<bool> {
-        self.array().map(|[byte]| byte != 0)
-    }
-
-    fn i16(&mut self) -> Option<i16> {
-        self.array().map(i16::from_be_bytes)
-    }
-
-    fn i32(&mut self) -> Option<i32> {
-        self.array().map(i32::from_be_bytes)
-    }
-
-    fn nullable_string(&mut self) -> Option<Option<String>> {
-        let Ok(length) = usize::try_from(self.i16()?) else { return Some(None) };
-        Some(Some(String::from_utf8_lossy(self.0.split_off(..length)?).into_owned()))
-    }
-
-    fn string(&mut self) -> Option<String> {
-        self.nullable_string()?
-    }
-
-    fn node(&mut self) -> Option<Node> {
-        Some(Node {
-            id: self.i32()?,
-            kafka_addr: self.string()?,
-            raft_addr: self.string()?,
-            rack: self.nullable_string()?,
-            state: self.string().and_then(|name| State::ALL.into_iter().find(|state| state.name() == name))?,
-            live: self.bool()?,
-            ready: self.bool()?,
-            replicas: self.i32()?,
-            leaders: self.i32()?,
-        })
-    }
+fn node(fields: &mut Fields<'_>) -> Option<Node> {
+    Some(Node {
+        id: fields.i32()?,
+        kafka_addr: fields.string()?,
+        raft_addr: fields.string()?,
+        rack: fields.nullable_string()?,
+        state: fields.string().and_then(|name| State::ALL.into_iter().find(|state| state.name() == name))?,
+        live: fields.i8()? != 0,
+        ready: fields.i8()? != 0,
+        replicas: fields.i32()?,
+        leaders: fields.i32()?,
+    })
 }
 
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
+
+    pub(in crate::operator) fn decode(frame: &[u8]) -> Option<Response> {
+        response(&mut request(Action::Status).answer(frame)?)
+    }
 
     /// An answer with one node, whose Kafka address is empty.
     pub(in crate::operator) fn answer(error: u8) -> Vec<u8> {
@@ -183,7 +142,10 @@ pub(super) mod tests {
 
     #[test]
     fn a_request_has_a_fixed_form() {
-        assert_eq!(encode(Action::Remove(258)), b"\0\0\0\x14\x27\x10\0\0\0\0\0\x01\0\x05trift\x03\0\0\x01\x02");
+        assert_eq!(
+            request(Action::Remove(258)).frame(),
+            b"\0\0\0\x14\x27\x10\0\0\0\0\0\x01\0\x05trift\x03\0\0\x01\x02"
+        );
     }
 
     #[test]

@@ -12,6 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use trift_client::Cluster;
 use trift_config::processor::ProcessorSettings;
 use trift_sql::{Plan, SqlError};
+use trift_trust::HttpPort;
 
 use crate::admission::{self, Admission};
 use crate::control::Control;
@@ -88,17 +89,22 @@ impl Processor {
             TcpListener::bind(&settings.http_addr).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
         let (http_addr, listener) =
             bound.map_err(|cause| StartError::Listen { addr: settings.http_addr.clone(), cause })?;
-        let replace = settings.replace;
+        let (replace, port) = (settings.replace, HttpPort::load(&settings.http_security).map_err(other)?);
         let (node, jobs) = spawn_blocking(move || open(&settings, http_addr, jobs)).await.map_err(other)??;
 
         let stop_http = CancellationToken::new();
         let more_metrics: MetricsSource = more_metrics.map(Arc::from);
-        let http = tokio::spawn(rest::serve(listener, node.clone(), more_metrics, stop_http.clone()));
+        let routes = rest::routes(node.clone(), more_metrics, port.tokens(), http_addr.ip().is_loopback());
+        let http = tokio::spawn(port.serve(listener, routes, stop_http.clone()));
         let stop_http = stop_http.drop_guard();
 
         let followed = node.clone();
         let follower = Worker::spawn("control".into(), move |stop| {
-            stop.retry(|| followed.control.follow(stop), |error| tracing::warn!("waiting for the brokers: {error}"));
+            let explain = |error| followed.control.cluster.obstacle().unwrap_or(error);
+            stop.retry(
+                || followed.control.follow(stop),
+                |error| tracing::warn!("waiting for the brokers: {}", explain(error.to_string())),
+            );
         });
         let follower = follower.map_err(other)?;
         // Waits are short, so that a caller that gives up leaves no thread behind.
@@ -165,7 +171,8 @@ fn open(
     }
     let state = LocalState::open(&settings.data_dir, settings.state_cache_mib.saturating_mul(1 << 20))?;
     let advertised = settings.advertise_http.clone().unwrap_or_else(|| http_addr.to_string());
-    let control = Control::new(Cluster::new(&settings.brokers), advertised).map_err(other)?;
+    let cluster = Cluster::secured(&settings.brokers, &settings.kafka_security).map_err(other)?;
+    let control = Control::new(cluster, advertised).map_err(other)?;
     let node = Node { control, admission, state, running: Default::default(), changing_jobs: Default::default() };
     Ok((Arc::new(node), planned))
 }

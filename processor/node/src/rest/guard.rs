@@ -1,31 +1,37 @@
-//! Keeps other sites' pages from using the API through the user's browser.
+//! Asks for a token, and keeps other sites' pages from using the API through the user's browser.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use trift_trust::Tokens;
 
 use super::problem::Problem;
 
-pub(super) async fn refuse_other_sites(
-    State(on_loopback): State<bool>,
+pub(super) async fn admit(
+    State((tokens, on_loopback)): State<(Arc<Tokens>, bool)>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    check(request.headers(), on_loopback).map_err(|reason| Problem::new(StatusCode::FORBIDDEN, reason))?;
+    let trusts_loopback = on_loopback && !tokens.are_required();
+    check(request.headers(), trusts_loopback).map_err(|reason| Problem::new(StatusCode::FORBIDDEN, reason))?;
+    if let Err(denial) = tokens.check(&request) {
+        return Ok(denial.answer(|status| Problem::new(status, denial).into_response()));
+    }
     let mut response = next.run(request).await;
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
 }
 
-fn check(headers: &HeaderMap, on_loopback: bool) -> Result<(), &'static str> {
+fn check(headers: &HeaderMap, trusts_loopback: bool) -> Result<(), &'static str> {
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host");
     // A page can point its own name at 127.0.0.1, and then counts as the same origin.
-    if on_loopback && host.is_some_and(|host| !is_loopback_name(host)) {
+    if trusts_loopback && host.is_some_and(|host| !is_loopback_name(host)) {
         return Err("this port has no authentication, so it answers only to `localhost` and loopback addresses");
     }
     let foreign_origin = text("origin").is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host);

@@ -15,11 +15,9 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
 use trift_config::job::MAX_SCRIPT_BYTES;
+use trift_trust::Tokens;
 
 use self::problem::Problem;
 use crate::job::Job;
@@ -39,14 +37,8 @@ struct Api {
     follower_slots: Arc<Semaphore>,
 }
 
-pub(crate) async fn serve(
-    listener: TcpListener,
-    node: Arc<Node>,
-    more_metrics: MetricsSource,
-    stop: CancellationToken,
-) {
-    let on_loopback = listener.local_addr().is_ok_and(|addr| addr.ip().is_loopback());
-    let router = Router::new()
+pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<Tokens>, on_loopback: bool) -> Router {
+    Router::new()
         .route("/", get(operations::index))
         .route("/healthz", get(operations::health))
         .route("/readyz", get(operations::readiness))
@@ -61,12 +53,8 @@ pub(crate) async fn serve(
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
         })
         .layer(DefaultBodyLimit::max(MAX_SCRIPT_BYTES))
-        .layer(axum::middleware::from_fn_with_state(on_loopback, guard::refuse_other_sites))
-        .with_state(Api { node, more_metrics, follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)) });
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    if let Err(error) = axum::serve(listener, router).with_graceful_shutdown(stop.cancelled_owned()).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
+        .layer(axum::middleware::from_fn_with_state((tokens, on_loopback), guard::admit))
+        .with_state(Api { node, more_metrics, follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)) })
 }
 
 impl Api {

@@ -28,7 +28,10 @@ impl Kafka {
     ) -> Result<Self> {
         // What Trift does in any case.
         options.choice("properties.isolation.level", &["read_committed"])?;
-        options.choice("properties.security.protocol", &["PLAINTEXT"])?;
+        options.choice("properties.security.protocol", &["PLAINTEXT"]).map_err(|mut error| {
+            error.message += ". A job connects as its processor does, by --kafka-security";
+            error
+        })?;
         options.choice("scan.bounded.mode", &["unbounded"])?;
         options.choice("sink.partitioner", &["default"])?;
         let kafka = Self {

@@ -4,10 +4,10 @@ use std::io;
 
 use anyhow::Result;
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, Subcommand, ValueEnum, value_parser};
-use trift_client::{Cluster, ClusterCommand, OutputFormat};
-use trift_config::address;
-use trift_config::processor::ProcessorSettings;
+use clap::{ArgAction, Args, Subcommand, value_parser};
+use trift_client::ClusterCommand;
+
+use super::Target;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum ClusterAction {
@@ -41,23 +41,6 @@ pub(crate) struct Change {
     target: Target,
 }
 
-#[derive(Debug, Args)]
-pub(crate) struct Target {
-    /// The Kafka addresses of any of the cluster's brokers
-    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
-    #[arg(default_value_t = ProcessorSettings::default().brokers)]
-    brokers: String,
-    /// How the cluster's status is printed
-    #[arg(long, value_enum, default_value_t = Output::Table)]
-    output: Output,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Output {
-    Table,
-    Jsonl,
-}
-
 pub(crate) fn run(action: ClusterAction) -> Result<()> {
     let (command, target) = match action {
         ClusterAction::Status(target) => (ClusterCommand::Status, target),
@@ -71,9 +54,5 @@ pub(crate) fn run(action: ClusterAction) -> Result<()> {
             (ClusterCommand::Remove { node, wait: !no_wait }, target)
         }
     };
-    let format = match target.output {
-        Output::Table => OutputFormat::Table,
-        Output::Jsonl => OutputFormat::Jsonl,
-    };
-    Ok(command.run(&Cluster::new(&target.brokers), format, &mut io::stdout(), &mut io::stderr())?)
+    Ok(command.run(&target.brokers.connect()?, target.output.into(), &mut io::stdout(), &mut io::stderr())?)
 }

@@ -1,0 +1,55 @@
+//! The commands that administer brokers, and the flags that they share.
+
+pub(crate) mod access;
+pub(crate) mod cluster;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use trift_client::{Cluster, OutputFormat};
+use trift_config::address;
+use trift_config::processor::ProcessorSettings;
+
+use crate::security_flags::{LoginFlags, TlsFlags};
+
+#[derive(Debug, Args)]
+pub(crate) struct Brokers {
+    /// The Kafka addresses of any of the cluster's brokers
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
+    #[arg(default_value_t = ProcessorSettings::default().brokers)]
+    brokers: String,
+    #[command(flatten)]
+    login: LoginFlags,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+impl Brokers {
+    fn connect(self) -> Result<Cluster> {
+        Ok(Cluster::secured(&self.brokers, &self.login.read(&self.tls)?)?)
+    }
+}
+
+/// For a command that prints a result.
+#[derive(Debug, Args)]
+pub(crate) struct Target {
+    /// How the result is printed
+    #[arg(long, value_enum, default_value_t = Output::Table)]
+    output: Output,
+    #[command(flatten)]
+    brokers: Brokers,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Output {
+    Table,
+    Jsonl,
+}
+
+impl From<Output> for OutputFormat {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Table => Self::Table,
+            Output::Jsonl => Self::Jsonl,
+        }
+    }
+}

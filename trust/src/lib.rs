@@ -1,0 +1,11 @@
+//! Certificates, passwords and tokens, and the HTTP port that both roles serve with them.
+
+mod files;
+mod http;
+pub mod scram;
+pub mod tls;
+mod tokens;
+
+pub use files::{SettingError, random_secret, read_secret};
+pub use http::HttpPort;
+pub use tokens::{Denial, Tokens};
