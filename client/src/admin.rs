@@ -123,7 +123,7 @@ impl Admin {
                 block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options(timeout)));
             let mut described = described.to(action())?.into_iter().flatten();
             let value = described.find_map(|topic| topic.get("max.message.bytes")?.value.clone());
-            value.ok_or("the broker gave no max.message.bytes").to(action())
+            value.ok_or("the broker gave no max.message.bytes, which takes the DescribeConfigs permission").to(action())
         })?;
         limit.parse().to(action())
     }

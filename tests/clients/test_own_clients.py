@@ -134,7 +134,7 @@ def test_a_processor_runs_a_job_with_the_acls_of_the_manual(listeners, tmp_path,
     internal = ["topic:_trift.*", "transactional-id:_trift.*", "group:_trift.*", "group:trift.*"]
     trift("acl", "allow", user, "all", *internal, *admin)
     trift("acl", "allow", user, "create,read", "topic:app-words", *admin)
-    trift("acl", "allow", user, "create,write", "topic:app.dead-letters", *admin)
+    trift("acl", "allow", user, "create,write,describe-configs", "topic:app.dead-letters", *admin)
     with serving("processor", f"--data-dir={tmp_path}", *own, *(SERVER if mechanism else [])) as http:
         count_a_word(http, listeners["sasl-plaintext"], kind)
 
