@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use futures::FutureExt;
 use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
@@ -254,15 +253,15 @@ impl Running {
         let (node, connections, hang_up) = (&self.node, TaskTracker::new(), CancellationToken::new());
         let numbers = AtomicU64::new(1);
         let admit = |accepted: Connection, entrance: &Arc<Entrance>| {
-            let Ok(place) = Arc::clone(&node.capacity.connections).try_acquire_owned() else {
+            let number = numbers.fetch_add(1, Ordering::Relaxed);
+            let Some(place) = node.capacity.admit(number, accepted.peer.ip()) else {
                 if node.metrics.refused_connections.inc().is_multiple_of(REFUSALS_PER_WARNING) {
                     tracing::warn!("refusing connections, as from {}: raise --max-connections", accepted.peer);
                 }
                 return;
             };
-            let number = numbers.fetch_add(1, Ordering::Relaxed);
-            let served = connection::serve(Arc::clone(node), accepted, number, Arc::clone(entrance));
-            connections.spawn(hang_up.clone().run_until_cancelled_owned(served.map(|()| drop(place))));
+            let served = connection::serve(Arc::clone(node), accepted, number, Arc::clone(entrance), place);
+            connections.spawn(hang_up.clone().run_until_cancelled_owned(served));
         };
         let (admit, open) = (&admit, &open);
         let accept = join_all(doors.iter_mut().map(|door| async move {

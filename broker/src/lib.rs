@@ -7,6 +7,7 @@ mod api;
 mod batch;
 mod broker;
 mod calls;
+mod capacity;
 mod cleaner;
 mod cluster;
 mod connection;

@@ -12,6 +12,7 @@ pub(crate) struct Metrics {
     pub(crate) connections: Gauge,
     pub(crate) dropped_connections: Counter,
     pub(crate) refused_connections: Counter,
+    pub(crate) evicted_connections: Counter,
     pub(crate) failed_logins: Counter,
     pub(crate) partitions: Gauge,
     pub(crate) produced_records: Counter,
@@ -38,6 +39,11 @@ impl Metrics {
             self.dropped_connections.clone(),
         );
         registry.register("refused_connections", "Connections beyond the limit", self.refused_connections.clone());
+        registry.register(
+            "evicted_connections",
+            "Connections closed for others' sake",
+            self.evicted_connections.clone(),
+        );
         registry.register("failed_logins", "SASL logins that were refused", self.failed_logins.clone());
         registry.register("partitions", "Partitions on this node, internal ones included", self.partitions.clone());
         registry.register("produced_records", "Records accepted from producers", self.produced_records.clone());

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use trift_config::broker::BrokerSettings;
 
+use crate::capacity::Capacity;
 use crate::cluster::{self, Controller, NodeState};
-use crate::connection::Capacity;
 use crate::data_folder::Affiliation;
 use crate::env::Env;
 use crate::error::StartError;
@@ -37,9 +36,6 @@ const LAG_CHECK: Duration = Duration::from_secs(5);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 /// After its handovers a node stays a moment, to send its last answers and redirect its clients.
 const LINGER: Duration = Duration::from_millis(100);
-
-/// Each may hold `MAX_DECOMPRESSED_BYTES`, so this bounds the memory that compressed batches can claim.
-const CONCURRENT_DECOMPRESSIONS: usize = 4;
 
 /// How many reasons for not being ready are named.
 const MAX_REASONS: usize = 20;
@@ -77,7 +73,6 @@ pub(crate) struct Node {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) transactions: Transactions,
-    pub(crate) decompressions: Semaphore,
     pub(crate) capacity: Capacity,
     pub(crate) security: Security,
     host: Arc<Host>,
@@ -96,14 +91,13 @@ impl Node {
         let (topics, groups) =
             (Arc::new(Topics::new(&env, &replicas, peers())), Arc::new(Groups::new(&env, &replicas)));
         let node = Arc::new(Self {
-            capacity: Capacity::new(settings.max_connections),
+            capacity: Capacity::new(&settings, Arc::clone(&host.metrics)),
             security,
             settings,
             metrics: Arc::clone(&host.metrics),
             peers: peers(),
             controller: Controller::new(&env, &replicas, peers()),
             transactions: Transactions::new(&env, &replicas, peers(), Arc::clone(&topics), Arc::clone(&groups)),
-            decompressions: Semaphore::new(CONCURRENT_DECOMPRESSIONS),
             env,
             replicas,
             topics,

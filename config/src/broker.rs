@@ -42,8 +42,10 @@ pub struct BrokerSettings {
     pub kafka_security: Security,
     /// Further listeners for Kafka clients.
     pub listeners: Vec<ListenerSettings>,
-    /// Client connections over all listeners. Any more are closed at once.
+    /// Client connections over all listeners. A further one displaces another, or is closed at once.
     pub max_connections: usize,
+    /// The size of each pool of memory in flight. No flag sets it: it is for tests, which must fill the pools.
+    pub pool_bytes: usize,
     /// For the listeners and the Raft port.
     pub tls: TlsFiles,
     pub http_security: HttpSecurity,
@@ -87,6 +89,7 @@ impl Default for BrokerSettings {
             kafka_security: Security::Plaintext,
             listeners: Vec::new(),
             max_connections: 10_000,
+            pool_bytes: limits::POOL_BYTES,
             tls: TlsFiles::default(),
             http_security: HttpSecurity::default(),
             own_processor_password: None,
@@ -105,7 +108,7 @@ pub mod limits {
     /// One request frame, as in Kafka. A larger one closes its connection.
     pub const MAX_REQUEST_BYTES: usize = 100 << 20;
 
-    /// The elements of all arrays in one request. An element of one byte can decode to a hundred.
+    /// The elements of all arrays, and the tagged fields, in one request. An element of one byte can decode to a hundred.
     pub const MAX_REQUEST_ELEMENTS: usize = 200_000;
 
     /// Unanswered requests on one connection. At the bound the broker stops reading from it.
@@ -114,13 +117,35 @@ pub mod limits {
     /// The bytes of one connection's unanswered requests. At the bound the broker stops reading from it.
     pub const MAX_BYTES_IN_FLIGHT: usize = MAX_REQUEST_BYTES;
 
-    /// The unanswered requests of all connections, once for those up to 2 MiB and once for larger ones.
-    pub const SHARED_REQUEST_BYTES: usize = 256 << 20;
+    /// The memory of all connections: once for usual requests, once for larger ones, and once for responses.
+    pub const POOL_BYTES: usize = 256 << 20;
+
+    /// A usual request, which has room for a batch of the default size.
+    pub const USUAL_REQUEST_BYTES: usize = 2 << 20;
+
+    /// What each connection has outside the pools, once for requests and once for responses.
+    pub const OWN_BYTES: usize = 64 << 10;
+
+    /// The pace at which a client must send and read, while it holds memory that others wait for.
+    pub const MIN_BYTES_PER_SECOND: u64 = 256 << 10;
+
+    /// How far it may fall behind that pace. Enough for a lost packet, and well within clients' timeouts.
+    pub const MAX_LAG: Duration = Duration::from_secs(2);
+
+    /// Fetches that read at once. Each takes a thread, and the logs' writers must find one too.
+    pub const CONCURRENT_READS: usize = 64;
+
+    /// Batches that are decompressed at once. Each may hold `MAX_DECOMPRESSED_BYTES`.
+    pub const CONCURRENT_DECOMPRESSIONS: usize = 5;
+
+    /// What a connection works through before it lets other tasks have its async worker.
+    pub const STINT_BYTES: usize = 2 << 20;
 
     /// A connection that sends nothing for this long is closed, as in Kafka.
     pub const MAX_IDLE_TIME: Duration = Duration::from_secs(600);
 
     /// A connection that stops in the middle of a request, or takes none of its response, is closed after this long.
+    /// One that is silent for this long gives its place up when all are taken.
     pub const MAX_STALL: Duration = Duration::from_secs(60);
 
     /// The time for a TLS handshake and a login together.

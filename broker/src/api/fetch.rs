@@ -1,14 +1,16 @@
 //! Fetch. Sessions are declined, so every response is full. Versions before 4 need old message formats, and get an
 //! error code.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::select_all;
-use tokio::time::{Instant, timeout_at};
-use trift_config::broker::limits::{MAX_FETCH_BYTES, MAX_PARTITIONS};
+use tokio::time::{Instant, sleep_until};
+use trift_config::broker::limits::MAX_FETCH_BYTES;
 
 use super::{Api, Call, bounded_wait};
 use crate::batch::Batch;
+use crate::capacity::Kind;
 use crate::log::Budget;
 use crate::partition::{Bounds, Partition};
 use crate::types::{Offset, Uuid};
@@ -72,14 +74,19 @@ struct Fetch {
 struct Pass {
     results: Vec<PartitionResult>,
     bytes: usize,
+    max_bytes: usize,
     /// Waiting cannot improve it: a partition has an error, or more than one pass can take.
     is_final: bool,
 }
 
-pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
+pub(super) async fn handle(call: &Call<'_>, mut request: Request) -> Response {
     if request.session_epoch > 0 {
         return Response { error: ErrorCode::FETCH_SESSION_ID_NOT_FOUND, ..Default::default() };
     }
+    // Only what names a partition is worth its memory while the fetch is parked.
+    request.forgotten = Vec::new();
+    request.topics.retain(|topic| !topic.partitions.is_empty());
+    request.topics.shrink_to_fit();
     let mut sources = Vec::new();
     for wanted in &request.topics {
         let topic = match call.version {
@@ -92,8 +99,14 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             query: query.clone(),
         }));
     }
-    // Only repeats can make it longer, and each would hold a read buffer of its own.
-    sources.iter_mut().skip(MAX_PARTITIONS).for_each(|source| source.partition = Err(ErrorCode::INVALID_REQUEST));
+    // Each repeat would cost a read, and a wake-up at every append.
+    let mut seen = BTreeSet::new();
+    for source in &mut sources {
+        if source.partition.as_ref().is_ok_and(|partition| !seen.insert(partition.id())) {
+            source.partition = Err(ErrorCode::INVALID_REQUEST);
+        }
+    }
+    drop(seen);
     // OFFSET_OUT_OF_RANGE makes a consumer jump, and a deposed leader would say it of its successor's offsets.
     for source in &mut sources {
         if source.bounds() == Err(ErrorCode::OFFSET_OUT_OF_RANGE)
@@ -125,31 +138,39 @@ impl Fetch {
         // Subscribing comes before looking, so that no change falls between the two.
         let mut changes: Vec<_> =
             self.sources.iter().flat_map(|source| &source.partition).map(|it| it.subscribe()).collect();
+        let (tenant, mut is_due) = (&call.client.tenant, false);
         loop {
             changes.iter_mut().for_each(|change| change.mark_unchanged());
             let bounds: Vec<_> = self.sources.iter().map(Source::bounds).collect();
-            let has_records = |(source, bounds): (&Source, &Result<Bounds, _>)| {
+            let has_records = |(source, bounds): &(&Source, &Result<Bounds, _>)| {
                 bounds.is_ok_and(|bounds| source.query.offset < bounds.end(self.read_committed))
             };
-            let pass = if self.sources.iter().zip(&bounds).any(has_records) {
-                let fetch = Arc::clone(&self);
-                call.node.env.disk.run(move || Ok(fetch.pass(bounds))).await.ok()?
+            let with_records = self.sources.iter().zip(&bounds).filter(has_records);
+            let wanted = with_records.map(|(source, _)| source.max_bytes()).reduce(usize::saturating_add);
+            let pass = if let Some(wanted) = wanted {
+                let (fetch, _turn) = (Arc::clone(&self), tenant.turn(Kind::Reads).await);
+                let max_bytes = self.max_bytes.min(tenant.offer_room(wanted.min(self.max_bytes)));
+                call.node.env.disk.run(move || Ok(fetch.pass(bounds, max_bytes))).await.ok()?
             } else {
-                self.pass(bounds)
+                self.pass(bounds, 0)
             };
-            if pass.bytes >= min_bytes || pass.is_final || changes.is_empty() || Instant::now() >= deadline {
+            if pass.bytes >= min_bytes || pass.is_final || changes.is_empty() || is_due || Instant::now() >= deadline {
                 return Some(pass);
             }
-            let changed = select_all(changes.iter_mut().map(|change| Box::pin(change.changed())));
-            if timeout_at(deadline, changed).await.is_err() {
-                return Some(pass);
-            }
+            // A parked fetch holds no records.
+            drop((pass, tenant.take_room()));
+            is_due = tokio::select! {
+                biased;
+                () = tenant.hurried() => true,
+                _ = select_all(changes.iter_mut().map(|change| Box::pin(change.changed()))) => false,
+                () = sleep_until(deadline) => true,
+            };
         }
     }
 
     /// Blocks if any partition has records to give.
-    fn pass(&self, bounds: Vec<Result<Bounds, ErrorCode>>) -> Pass {
-        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, is_final: false };
+    fn pass(&self, bounds: Vec<Result<Bounds, ErrorCode>>, max_bytes: usize) -> Pass {
+        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, max_bytes, is_final: false };
         for (source, bounds) in self.sources.iter().zip(bounds) {
             let result = bounds.and_then(|bounds| self.read(source, bounds, &mut pass));
             pass.is_final |= result.is_err();
@@ -163,7 +184,7 @@ impl Fetch {
         let partition = source.partition.as_ref().map_err(|code| *code)?;
         let (start, end) = (source.query.offset, bounds.end(self.read_committed));
         let budget = Budget {
-            bytes: self.max_bytes.saturating_sub(pass.bytes).min(source.query.max_bytes.max(0) as usize),
+            bytes: pass.max_bytes.saturating_sub(pass.bytes).min(source.max_bytes()),
             at_least_one: pass.bytes == 0,
         };
         let (mut batches, mut aborted) = Default::default();
@@ -193,6 +214,10 @@ impl Fetch {
 }
 
 impl Source {
+    fn max_bytes(&self) -> usize {
+        self.query.max_bytes.max(0) as usize
+    }
+
     fn bounds(&self) -> Result<Bounds, ErrorCode> {
         let partition = self.partition.as_ref().map_err(|code| *code)?;
         let bounds = partition.bounds_as_leader(self.query.current_leader_epoch)?;

@@ -4,8 +4,8 @@ use futures::future::join_all;
 
 use super::{Api, Call};
 use crate::batch::NO_TIMESTAMP;
+use crate::capacity::Kind;
 use crate::log::Found;
-use crate::node::Node;
 use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
 
@@ -42,7 +42,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     for TopicQuery { name, partitions: queries } in request.topics {
         let mut partitions = Vec::new();
         for together in queries.chunks(CONCURRENT_LOOKUPS) {
-            let answers = together.iter().map(|query| answer(call.node, &name, query, request.read_committed));
+            let answers = together.iter().map(|query| answer(call, &name, query, request.read_committed));
             partitions.extend(join_all(answers).await);
         }
         response.topics.push(TopicResult { name, partitions });
@@ -50,8 +50,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     response
 }
 
-async fn answer(node: &Node, topic: &str, query: &PartitionQuery, read_committed: bool) -> PartitionResult {
-    let found = look_up(node, topic, query, read_committed).await;
+async fn answer(call: &Call<'_>, topic: &str, query: &PartitionQuery, read_committed: bool) -> PartitionResult {
+    let found = look_up(call, topic, query, read_committed).await;
     let blank = PartitionResult { index: query.index, error: ErrorCode::of(&found), ..Default::default() };
     match found {
         Ok(Some(Found { offset, timestamp, leader_epoch })) => {
@@ -62,12 +62,12 @@ async fn answer(node: &Node, topic: &str, query: &PartitionQuery, read_committed
 }
 
 async fn look_up(
-    node: &Node,
+    call: &Call<'_>,
     topic: &str,
     query: &PartitionQuery,
     read_committed: bool,
 ) -> Result<Option<Found>, ErrorCode> {
-    let partition = node.topics.partition(topic, query.index)?;
+    let partition = call.node.topics.partition(topic, query.index)?;
     partition.confirm_lead().await?;
     let bounds = partition.bounds_as_leader(query.current_leader_epoch)?;
     let end = bounds.end(read_committed);
@@ -80,7 +80,7 @@ async fn look_up(
         MAX_TIMESTAMP => partition.log().max_timestamp(bounds.start),
         timestamp => timestamp,
     };
-    let _turn = node.decompressions.acquire().await;
+    let _turn = call.client.tenant.turn(Kind::Decompressions).await;
     let found = partition.log().find_time(timestamp.max(0), bounds.start).await;
     let found = found.map_err(|error| partition.read_failed(&error))?;
     Ok(found.filter(|found| found.offset < end))

@@ -67,6 +67,7 @@ use trift_config::broker::limits::MAX_REQUEST_WAIT;
 
 use first_batches::FailedBatches;
 
+use crate::capacity::Tenant;
 use crate::connection::Entrance;
 use crate::node::{Endpoint, Node};
 use crate::peers::NodeInfo;
@@ -99,6 +100,7 @@ pub(crate) struct Client {
     pub(crate) listener: Arc<Entrance>,
     pub(crate) session: Session,
     pub(crate) failed_batches: Arc<FailedBatches>,
+    pub(crate) tenant: Arc<Tenant>,
 }
 
 /// What a handler has besides its request.
@@ -203,6 +205,29 @@ impl Api {
 fn encode_reply<T: Wire + 'static>(api: &'static Api, header: &RequestHeader, reply: Reply<T>) -> Reply<Vec<Bytes>> {
     let (version, correlation_id) = (header.version, header.correlation_id);
     reply.map(move |response| api.encode(version, correlation_id, &response))
+}
+
+/// Whether a request may be served twice. These are the ones whose answers can be far longer than they are.
+pub(crate) fn only_asks(frame: &[u8]) -> bool {
+    const QUESTIONS: &[Api] = &[
+        fetch::API,
+        metadata::API,
+        offset_fetch::API,
+        find_coordinator::API,
+        list_offsets::API,
+        list_groups::API,
+        list_transactions::API,
+        list_partition_reassignments::API,
+        describe_groups::API,
+        consumer_group_describe::API,
+        describe_configs::API,
+        describe_producers::API,
+        describe_transactions::API,
+        describe_log_dirs::API,
+        describe_acls::API,
+        describe_user_scram_credentials::API,
+    ];
+    QUESTIONS.iter().any(|api| frame.starts_with(&api.key.to_be_bytes()))
 }
 
 /// Serves one request. The protocol has no way to refuse an unknown one but to close the connection.

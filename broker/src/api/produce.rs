@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
+use trift_config::broker::limits::USUAL_REQUEST_BYTES;
 
 use super::first_batches::Turn;
 use super::{Api, Call, Reply, bounded_wait};
 use crate::batch::Batch;
-use crate::node::Node;
+use crate::capacity::Kind;
 use crate::partition::Commit;
 use crate::topics::Topic;
 use crate::transactions::Protocol;
@@ -24,6 +25,9 @@ const IMPLICIT_FROM: i16 = 12;
 
 /// Kafka ignores the timeout unless `acks=all`, so some clients send 0.
 const MIN_WAIT: Duration = Duration::from_secs(1);
+
+/// What a topic or a partition takes in memory until its result is sent, at most with an error message.
+const RESULT_BYTES: usize = 256;
 
 message! {
     struct Request { transactional_id: Option<String> [3..], acks: i16, timeout_ms: i32, topics: Vec<TopicData> }
@@ -53,6 +57,8 @@ struct Appended {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response> {
     let Request { transactional_id, acks, timeout_ms, topics } = request;
+    let result_bytes = topics.iter().map(|topic| topic.name.len() + (1 + topic.partitions.len()) * RESULT_BYTES);
+    call.client.tenant.reserve_room(result_bytes.sum()).await;
     let deadline = Instant::now() + bounded_wait(timeout_ms).max(MIN_WAIT);
     let failed = Arc::clone(&call.client.failed_batches);
     // Under KIP-890 each transaction's sequences do, and a partition never forgets an open transaction.
@@ -66,6 +72,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         };
         let mut appends = Vec::with_capacity(partitions.len());
         for data in partitions {
+            call.client.tenant.worked_on(data.records.len()).await;
             let (index, turn) = (data.index, Turn::of(&data.records));
             let overtaking = turn
                 .filter(|turn| (starts_from_zero && !turn.is_first()) || failed.is_overtaken_by(&name, index, *turn));
@@ -115,7 +122,7 @@ async fn append(
 ) -> Result<Appended, Refusal> {
     let (node, topic) = (call.node, topic.as_ref().map_err(|code| *code)?);
     let partition = node.topics.replica(topic, data.index)?;
-    let batch = check(node, topic, data.records).await?;
+    let batch = check(call, topic, data.records).await?;
     let (records, bytes) = (batch.offset_count() as u64, batch.size() as u64);
     partition.check_writable(topic.min_in_sync).map_err(|code| match code {
         ErrorCode::KAFKA_STORAGE_ERROR => code.because("the partition's disks are nearly full"),
@@ -146,19 +153,19 @@ async fn append(
     Ok(Appended { base_offset, append_time_ms, log_start_offset: partition.bounds().start, commit })
 }
 
-async fn check(node: &Node, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusal> {
+async fn check(call: &Call<'_>, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusal> {
     let (size, limit) = (bytes.len(), topic.config.max_batch_bytes());
     if size > limit {
         let message = format!("the batch has {size} bytes, and the topic's max.message.bytes allows {limit}");
         return Err(ErrorCode::MESSAGE_TOO_LARGE.because(message));
     }
     let keys_required = topic.config.is_compacted();
-    if !Batch::is_compressed(&bytes) {
+    if size <= USUAL_REQUEST_BYTES && !Batch::is_compressed(&bytes) {
         return Batch::from_client(bytes, keys_required);
     }
-    // Even a small batch can take long to decompress, so that happens off the async workers.
-    let _turn = node.decompressions.acquire().await;
-    let checked = node.env.disk.run(move || Ok(Batch::from_client(bytes, keys_required))).await;
+    // Even a small batch can take long to decompress, so that happens off the async workers, as for a huge one.
+    let _turn = call.client.tenant.turn(Kind::Decompressions).await;
+    let checked = call.node.env.disk.run(move || Ok(Batch::from_client(bytes, keys_required))).await;
     checked.unwrap_or_else(|_| Err(ErrorCode::INVALID_RECORD.because("the batch cannot be decompressed")))
 }
 

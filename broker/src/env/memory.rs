@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use super::{Access, Clock, Connection, Disk, Env, File, FolderLock, Listener, Ne
 /// Unsynced data survives or not in pieces of this size, in any order. Small, so that it tears small frames too.
 const SECTOR_BYTES: usize = 64;
 
-const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9092);
+const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9092);
 
 #[derive(Clone, Default)]
 struct Inode {
@@ -374,7 +374,7 @@ impl File for MemoryFile {
 
 /// The rest of the machine: one port, a wall clock that follows tokio's, and seeded ids.
 pub(crate) struct MemoryHost {
-    port: Mutex<Option<mpsc::UnboundedSender<DuplexStream>>>,
+    port: Mutex<Option<mpsc::UnboundedSender<(DuplexStream, IpAddr)>>>,
     booted: Instant,
     random: Mutex<StdRng>,
 }
@@ -393,8 +393,12 @@ impl MemoryHost {
     }
 
     pub(crate) fn connect(&self) -> DuplexStream {
+        self.connect_from(ADDRESS.ip())
+    }
+
+    pub(crate) fn connect_from(&self, address: IpAddr) -> DuplexStream {
         let (client, server) = tokio::io::duplex(64 << 10);
-        self.port.lock().as_ref().and_then(|port| port.send(server).ok()).expect("a broker listens");
+        self.port.lock().as_ref().and_then(|port| port.send((server, address)).ok()).expect("a broker listens");
         client
     }
 }
@@ -425,13 +429,14 @@ impl Network for MemoryHost {
 }
 
 #[async_trait]
-impl Listener for mpsc::UnboundedReceiver<DuplexStream> {
+impl Listener for mpsc::UnboundedReceiver<(DuplexStream, IpAddr)> {
     fn address(&self) -> io::Result<SocketAddr> {
         Ok(ADDRESS)
     }
 
     async fn accept(&mut self) -> io::Result<Connection> {
-        let (reader, writer) = tokio::io::split(self.recv().await.ok_or(io::ErrorKind::NotConnected)?);
-        Ok(Connection { reader: Box::new(reader), writer: Box::new(writer), local: ADDRESS, peer: ADDRESS })
+        let (stream, address) = self.recv().await.ok_or(io::ErrorKind::NotConnected)?;
+        let ((reader, writer), peer) = (tokio::io::split(stream), SocketAddr::new(address, ADDRESS.port()));
+        Ok(Connection { reader: Box::new(reader), writer: Box::new(writer), local: ADDRESS, peer })
     }
 }

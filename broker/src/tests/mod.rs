@@ -5,6 +5,7 @@ mod client;
 mod consumer_groups;
 mod disk_faults;
 mod encryption;
+mod fairness;
 mod groups;
 mod log_life;
 mod power_loss;

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
-use trift_config::broker::limits::MAX_PARTITIONS;
 
 use super::Lab;
 use super::client::{batches_in, fetch_request, plain, produce_request};
@@ -156,11 +155,6 @@ async fn repeating_a_name_does_not_multiply_the_answer() {
     let request = offset_fetch::Request { group: "group".to_owned(), topics, ..Default::default() };
     let response: offset_fetch::Response = client.call_version(&offset_fetch::API, 1, &request).await;
     assert_eq!(response.topics.iter().map(|topic| topic.partitions.len()).collect::<Vec<_>>(), [2]);
-
-    let mut request = fetch_request("t", 0, 0);
-    request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); MAX_PARTITIONS + 1];
-    let results = client.call_version::<fetch::Response>(&fetch::API, 4, &request).await.topics.remove(0).partitions;
-    assert_eq!([0, MAX_PARTITIONS].map(|at| results[at].error), [ErrorCode::NONE, ErrorCode::INVALID_REQUEST]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,7 +42,9 @@ impl Reader {
         mut read: impl FnMut(u32, &mut Self) -> Result<(), Malformed>,
     ) -> Result<(), Malformed> {
         if self.flexible {
-            for _ in 0..self.varint()? {
+            let count = self.varint()?;
+            self.admit_elements(count as usize)?;
+            for _ in 0..count {
                 let (tag, size) = (self.varint()?, self.varint()?);
                 let mut value = Self { bytes: self.take(size as usize)?, ..*self };
                 read(tag, &mut value)?;
