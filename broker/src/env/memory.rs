@@ -35,6 +35,10 @@ struct Inode {
 }
 
 impl Inode {
+    fn as_synced(&self) -> Self {
+        Self { bytes: self.synced.clone(), synced: self.synced.clone(), dirty: Vec::new(), last_write_at: 0, ..*self }
+    }
+
     fn after_power_loss(&self, random: &mut StdRng) -> Self {
         let mut kept = self.synced.clone();
         kept.resize([self.synced.len(), self.bytes.len()][random.random_range(0..2)], 0);
@@ -61,6 +65,7 @@ struct State {
     /// How many more syncs succeed before one fails.
     syncs_left: Option<usize>,
     ignores_syncs: bool,
+    keeps_only_synced: bool,
     free_bytes: u64,
     max_delay_ms: u64,
     /// Whether a write or a sync has failed since the node store was opened, as it is once by each process.
@@ -106,6 +111,7 @@ impl MemoryDisk {
             changes_left: usize::MAX,
             syncs_left: None,
             ignores_syncs: false,
+            keeps_only_synced: false,
             free_bytes: u64::MAX,
             max_delay_ms: 3,
             has_failed: false,
@@ -128,16 +134,20 @@ impl MemoryDisk {
         let mut is_current = BTreeMap::new();
         for (names, current) in [(&state.names, true), (&state.synced_names, false)] {
             for (name, inode) in names {
-                if *is_current.entry(name.parent()).or_insert_with(|| state.random.random::<bool>()) == current {
+                let toss = || !state.keeps_only_synced && state.random.random::<bool>();
+                if *is_current.entry(name.parent()).or_insert_with(toss) == current {
                     let number = next.inodes.len();
                     next.names.insert(name.clone(), number);
-                    next.inodes.push(state.inodes[*inode].after_power_loss(&mut state.random));
+                    next.inodes.push(match state.keeps_only_synced {
+                        true => state.inodes[*inode].as_synced(),
+                        false => state.inodes[*inode].after_power_loss(&mut state.random),
+                    });
                 }
             }
         }
         next.synced_names = next.names.clone();
         (next.folders, next.store) = (state.folders.clone(), state.store.clone());
-        (next.ignores_syncs, next.free_bytes) = (state.ignores_syncs, state.free_bytes);
+        next.free_bytes = state.free_bytes;
         drop(next);
         rebooted
     }
@@ -156,7 +166,12 @@ impl MemoryDisk {
         self.0.lock().syncs_left = syncs;
     }
 
-    /// From now on a file's sync does nothing, as if its caller had left it out.
+    /// The next power loss is the worst that can be: nothing survives by luck.
+    pub(crate) fn keep_only_synced(&self) {
+        self.0.lock().keeps_only_synced = true;
+    }
+
+    /// Until the next boot a file's or a folder's sync does nothing, as if its caller had left it out.
     pub(crate) fn ignore_syncs(&self) {
         self.0.lock().ignores_syncs = true;
     }
@@ -233,6 +248,9 @@ impl Disk for MemoryDisk {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let state = &mut *self.change()?;
+        if state.ignores_syncs {
+            return Ok(());
+        }
         state.count_sync()?;
         state.synced_names.retain(|name, _| name.parent() != Some(path));
         let inside = state.names.iter().filter(|(name, _)| name.parent() == Some(path));

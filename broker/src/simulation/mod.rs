@@ -21,6 +21,7 @@ use std::time::Duration;
 use std::{env, panic, thread};
 
 const SEED: &str = "TRIFT_SIM_SEED";
+const BLACKOUT: &str = "TRIFT_SIM_BLACKOUT";
 const SKIP_FSYNC: &str = "TRIFT_SIM_SKIP_FSYNC";
 const QUICK_SEEDS: u64 = 4;
 
@@ -43,7 +44,11 @@ fn run_here(seed: u64) {
     let simulation = thread::Builder::new().stack_size(64 << 20).spawn(move || {
         entropy::seed_this_thread(seed);
         logging::install();
-        println!("seed {seed} passed: {}", scenario::run(seed, env::var_os(SKIP_FSYNC).is_some()));
+        let summary = match env::var_os(BLACKOUT) {
+            Some(_) => scenario::run_blackout(env::var_os(SKIP_FSYNC).is_some()),
+            None => scenario::run(seed),
+        };
+        println!("seed {seed} passed: {summary}");
     });
     simulation.unwrap().join().unwrap();
 }
@@ -80,7 +85,8 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn a_skipped_fsync_is_caught() {
-    let reports_loss =
-        |output: String| output.lines().any(|line| line.contains(" failed: ") && line.contains(" lost "));
-    assert!((0..32).any(|seed| run(seed, &[SKIP_FSYNC]).is_err_and(reports_loss)));
+    // The same run passes with its syncs, so nothing else can be what loses the records.
+    run(0, &[BLACKOUT]).unwrap_or_else(|output| panic!("{output}"));
+    let output = run(0, &[BLACKOUT, SKIP_FSYNC]).expect_err("the loss went unnoticed");
+    assert!(output.lines().any(|line| line.contains(" failed: ") && line.contains(" lost ")), "{output}");
 }

@@ -18,7 +18,7 @@ const FAULTS_FOR_MS: u64 = 10_000;
 const RECOVERY_MS: u64 = 30_000;
 
 /// Returns a summary that ends with the trace's hash.
-pub(super) fn run(seed: u64, skips_fsync: bool) -> String {
+pub(super) fn run(seed: u64) -> String {
     let (founders, joiners) = match seed % 16 {
         3 => (1, random_range(1..=3)),
         6 => (3, 2),
@@ -30,11 +30,8 @@ pub(super) fn run(seed: u64, skips_fsync: bool) -> String {
     let mut faults = Faults::new(founders);
     let mut workload = Workload::start(&world);
     // The rest meet their first faults while the cluster forms.
-    if skips_fsync || random_ratio(3, 4) {
+    if random_ratio(3, 4) {
         world.run_until(RECOVERY_MS, World::unready);
-    }
-    if skips_fsync {
-        world.machines.iter().for_each(|machine| machine.disk.ignore_syncs());
     }
     faults.run(&mut world, &mut workload, FAULTS_FOR_MS);
 
@@ -48,11 +45,38 @@ pub(super) fn run(seed: u64, skips_fsync: bool) -> String {
     workload.retire_removed_node(&mut world);
     world.run_until(RECOVERY_MS, World::unready);
 
+    finish(&mut world, &workload);
+    audit(&mut world, &mut workload)
+}
+
+/// Has one fault: after every writer's last acknowledgement, all three nodes lose all that they have not synced.
+///
+/// With `skips_fsync` that includes a record in each partition, as the writers' last steps begin after the last sync.
+pub(super) fn run_blackout(skips_fsync: bool) -> String {
+    let mut world = World::new(3, 0);
+    let mut workload = Workload::start(&world);
+    world.run_until(RECOVERY_MS, |_| workload.unwritten());
+    world.run_until(RECOVERY_MS, World::unready);
+    if skips_fsync {
+        world.machines.iter().for_each(|machine| machine.disk.ignore_syncs());
+    }
+    finish(&mut world, &workload);
+    for machine in &mut world.machines {
+        machine.disk.keep_only_synced();
+        machine.crash(Crash::PowerLoss);
+    }
+    audit(&mut world, &mut workload)
+}
+
+fn finish(world: &mut World, workload: &Workload) {
     info!("== finishing");
     workload.finish();
     world.run_until(RECOVERY_MS, |_| workload.unfinished());
+}
+
+fn audit(world: &mut World, workload: &mut Workload) -> String {
     info!("== auditing");
-    workload.audit(&world);
+    workload.audit(world);
     world.run_until(RECOVERY_MS, |_| workload.unfinished());
     world.run_until(RECOVERY_MS, World::unready);
     format!("{}, {}, {} ms, trace {:016x}", workload.summary(), coverage::summary(), now_ms(), world.wires.trace())

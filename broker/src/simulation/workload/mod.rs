@@ -112,6 +112,12 @@ impl Workload {
         self.tasks.iter().filter(|(_, task)| !task.is_finished()).map(|(name, _)| name.clone()).collect()
     }
 
+    /// The partitions in which no record has been acknowledged or read yet.
+    pub(super) fn unwritten(&self) -> Vec<String> {
+        let unwritten = PLACES.into_iter().filter(|place| self.history.lock().end(*place) == 0);
+        unwritten.map(|place| format!("a record in {place:?}")).collect()
+    }
+
     pub(super) fn summary(&self) -> String {
         self.history.lock().summary()
     }
