@@ -94,8 +94,8 @@ struct Committed {
 impl Replica for Committed {
     type State = PartitionState;
 
-    fn apply(&self, term: Term, command: Option<&Command>) {
-        self.state.lock().apply(term, command);
+    fn apply(&self, term: Term, command: Option<&Command>) -> Result<(), String> {
+        self.state.lock().apply(term, command)
     }
 
     fn publish(&self) {

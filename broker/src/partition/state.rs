@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::producers::Producers;
+use crate::batch::Batch;
 use crate::raft::Command;
 use crate::types::{Offset, Outcome, Term};
 
@@ -47,16 +48,25 @@ pub(crate) struct PartitionState {
 }
 
 impl PartitionState {
-    pub(super) fn apply(&mut self, term: Term, command: Option<&Command>) {
+    pub(super) fn apply(&mut self, term: Term, command: Option<&Command>) -> Result<(), String> {
+        if let Some(Command::Batch(batch)) = command
+            && batch.base_offset() != self.committed
+        {
+            let (found, due) = (batch.base_offset().0, self.committed.0);
+            return Err(format!("has a batch with the base offset {found}, where the log has reached offset {due}"));
+        }
         if term > self.term() {
             self.terms.push((term, self.committed));
         }
-        let batch = match command {
-            Some(Command::Batch(batch)) => batch,
-            Some(Command::Trim(offset)) => return self.trim(*offset),
-            None => return,
-        };
-        assert_eq!(batch.base_offset(), self.committed, "offsets have no holes");
+        match command {
+            Some(Command::Batch(batch)) => self.append(batch),
+            Some(Command::Trim(offset)) => self.trim(*offset),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, batch: &Batch) {
         self.committed = batch.end_offset();
         if let Some(first_offset) = self.producers.apply(batch)
             && let (Some(Outcome::Abort), Some(producer)) = (batch.marker(), batch.producer())

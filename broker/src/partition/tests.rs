@@ -21,14 +21,14 @@ struct Subject {
 impl Subject {
     fn new() -> Self {
         let mut state = PartitionState::default();
-        state.apply(Term(1), None);
+        state.apply(Term(1), None).unwrap();
         Self { sequencer: Sequencer::new(Term(1), &state), state, term: Term(1), log: Vec::new() }
     }
 
     fn append(&mut self, batch: Batch) -> Result<Offset, ErrorCode> {
         let (offset, batch) = self.sequencer.sequence(batch)?;
         if let Some(batch) = batch {
-            self.state.apply(self.term, Some(&Command::Batch(batch.clone())));
+            self.state.apply(self.term, Some(&Command::Batch(batch.clone()))).unwrap();
             self.log.push(batch);
         }
         Ok(offset)
@@ -38,7 +38,7 @@ impl Subject {
     fn restart(&mut self, terms: u64) {
         self.state = stored::decode("state", &stored::encode(&self.state)).unwrap();
         self.term = Term(self.term.0 + terms);
-        self.state.apply(self.term, None);
+        self.state.apply(self.term, None).unwrap();
         self.sequencer = Sequencer::new(self.term, &self.state);
     }
 }
@@ -148,4 +148,18 @@ fn an_epoch_ends_where_the_next_begins() {
     let ends = [-1, 0, 1, 2, 3, 4].map(|epoch| subject.state.end_of_epoch(epoch).map(|(epoch, end)| (epoch, end.0)));
     assert_eq!(ends, [None, Some((0, 0)), Some((1, 4)), Some((1, 4)), Some((3, 6)), None]);
     assert_eq!([0, 3, 4, 6].map(|offset| subject.state.epoch_at(Offset(offset))), [1, 1, 3, 3]);
+}
+
+#[test]
+fn a_batch_with_a_wrong_base_offset_is_named_and_changes_nothing() {
+    let mut subject = Subject::new();
+    subject.append(idempotent(1, 0, 0, 3)).unwrap();
+    let before = stored::encode(&subject.state);
+    for wrong in [2, 4] {
+        let mut batch = idempotent(1, 0, 3, 1);
+        batch.assign(Offset(wrong), Term(2));
+        let problem = subject.state.apply(Term(2), Some(&Command::Batch(batch))).unwrap_err();
+        assert!(problem.contains(&format!("base offset {wrong}")) && problem.contains("reached offset 3"), "{problem}");
+        assert_eq!(stored::encode(&subject.state), before);
+    }
 }

@@ -33,7 +33,8 @@ pub(crate) trait Replica: Send + Sync + 'static {
     type State: Serialize + DeserializeOwned + Send + 'static;
 
     /// Takes the next entry, which is committed and synced here. Raft's own entries have no command.
-    fn apply(&self, term: Term, command: Option<&Command>);
+    /// An error says why the entry cannot follow the earlier ones, and leaves the state as it was.
+    fn apply(&self, term: Term, command: Option<&Command>) -> Result<(), String>;
     /// Called after each run of `apply`, and after `restore`.
     fn publish(&self);
     fn state(&self) -> Self::State;
@@ -159,7 +160,7 @@ impl<R: Replica> Machine<R> {
         Ok(Arrival::new(Arc::clone(&self.disk), incoming))
     }
 
-    fn apply_one(&self, progress: &mut Progress, entry: &EntryOf<Types>) {
+    fn apply_one(&self, progress: &mut Progress, entry: &EntryOf<Types>) -> io::Result<()> {
         let (term, index) = (Term(entry.log_id.leader_id.term), LogIndex(entry.log_id.index));
         let command = match &entry.payload {
             EntryPayload::Normal(command) => Some(command),
@@ -170,10 +171,13 @@ impl<R: Replica> Machine<R> {
                 None
             }
         };
-        self.replica.apply(term, command);
+        self.replica.apply(term, command).map_err(|problem| {
+            damage(self.folder.display(), format_args!("entry {} of term {} {problem}", index.0, term.0))
+        })?;
         progress.applied.last = Some((term, index));
         progress.replay_bytes += command.map_or(0, |command| ENTRY_COST_BYTES + command.size());
         self.log.release(index.next());
+        Ok(())
     }
 
     /// Applies this replica's own entries up to `last`, and checkpoints them.
@@ -184,7 +188,7 @@ impl<R: Replica> Machine<R> {
                 return Err(damage(self.folder.display(), "entries that were never applied are gone"));
             }
             for entry in entries {
-                self.apply_one(progress, &to_raft(entry)?);
+                self.apply_one(progress, &to_raft(entry)?)?;
             }
         }
         loop {
@@ -213,7 +217,7 @@ impl<R: Replica> RaftStateMachine<Types> for Machine<R> {
         while let Some((entry, responder)) = entries.try_next().await? {
             // Readers go to the files, and a majority can be faster than this node's disk.
             self.log.durable(self.log.next_index().min(LogIndex(entry.log_id.index).next())).await?;
-            self.apply_one(&mut progress, &entry);
+            self.apply_one(&mut progress, &entry)?;
             if let Some(responder) = responder {
                 responder.send(());
             }

@@ -27,8 +27,9 @@ pub(super) struct Terms(Mutex<Vec<Term>>);
 impl Replica for Terms {
     type State = Vec<Term>;
 
-    fn apply(&self, term: Term, _command: Option<&Command>) {
+    fn apply(&self, term: Term, _command: Option<&Command>) -> Result<(), String> {
         self.0.lock().push(term);
+        Ok(())
     }
 
     fn publish(&self) {}
