@@ -1,6 +1,5 @@
 //! DeleteRecords. It answers once the new first offset is committed. The files go later, on each replica.
 
-use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Call, bounded_wait};
@@ -24,18 +23,22 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let deadline = Instant::now() + bounded_wait(request.timeout_ms);
-    let topics = request.topics.into_iter().map(|TopicTarget { name, partitions }| async move {
-        let topic = &name;
-        let results = partitions.iter().map(|target| async move {
-            let trimmed = timeout_at(deadline, trim(call.node, topic, target)).await;
-            let start = trimmed.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT));
-            let error = ErrorCode::of(&start);
-            PartitionResult { index: target.index, low_watermark: start.unwrap_or(Offset::ABSENT), error }
-        });
-        let partitions = join_all(results).await;
-        TopicResult { name, partitions }
+    let mut targets = Vec::new();
+    for topic in &request.topics {
+        targets.extend(topic.partitions.iter().map(|target| (&topic.name, target)));
+    }
+    let results = call.in_rounds(targets, |(topic, target)| async move {
+        let trimmed = timeout_at(deadline, trim(call.node, topic, target)).await;
+        let start = trimmed.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT));
+        let error = ErrorCode::of(&start);
+        PartitionResult { index: target.index, low_watermark: start.unwrap_or(Offset::ABSENT), error }
     });
-    Response { topics: join_all(topics).await, ..Default::default() }
+    let mut results = results.await.into_iter();
+    let topics = request.topics.into_iter().map(|TopicTarget { name, partitions }| TopicResult {
+        name,
+        partitions: results.by_ref().take(partitions.len()).collect(),
+    });
+    Response { topics: topics.collect(), ..Default::default() }
 }
 
 /// Returns the partition's first offset.

@@ -1,7 +1,5 @@
 //! ListOffsets. Version 0, which asks for segment boundaries, gets the one offset that later versions would.
 
-use futures::future::join_all;
-
 use super::{Api, Call};
 use crate::batch::NO_TIMESTAMP;
 use crate::capacity::Kind;
@@ -10,9 +8,6 @@ use crate::types::Offset;
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 2, name: "ListOffsets", versions: 0..=10, flexible_from: 6 };
-
-/// Each waits for a majority to confirm its leader.
-const CONCURRENT_LOOKUPS: usize = 256;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -40,11 +35,7 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let mut response = Response::default();
     for TopicQuery { name, partitions: queries } in request.topics {
-        let mut partitions = Vec::new();
-        for together in queries.chunks(CONCURRENT_LOOKUPS) {
-            let answers = together.iter().map(|query| answer(call, &name, query, request.read_committed));
-            partitions.extend(join_all(answers).await);
-        }
+        let partitions = call.in_rounds(&queries, |query| answer(call, &name, query, request.read_committed)).await;
         response.topics.push(TopicResult { name, partitions });
     }
     response

@@ -61,7 +61,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use tokio::time::{Instant, timeout_at};
 use trift_config::broker::limits::MAX_REQUEST_WAIT;
 
@@ -77,6 +77,9 @@ use crate::wire::{Malformed, Reader, Wire, Writer, message};
 
 /// What a response says in place of permissions when nobody asked.
 const NO_OPERATIONS: i32 = i32::MIN;
+
+/// The partitions of one request that are served together, as each waits for a majority to confirm its leader.
+const CONCURRENT_PARTS: usize = 256;
 
 const MAX_ELECTION_WAIT: Duration = Duration::from_secs(1);
 /// With no news of nodes or leaders for this long, no election is under way.
@@ -293,6 +296,25 @@ impl Call<'_> {
         match node.listeners.get(&self.client.listener.name) {
             _ if node.id.node == self.node.peers.id() => self.client.broker.clone(),
             named => named.unwrap_or(&node.kafka).clone(),
+        }
+    }
+
+    /// Like `join_all`, but a request that names a partition endlessly gets neither endless memory nor the worker.
+    async fn in_rounds<T, F: Future>(
+        &self,
+        parts: impl IntoIterator<Item = T>,
+        serve: impl Fn(T) -> F,
+    ) -> Vec<F::Output> {
+        let (mut parts, mut results) = (parts.into_iter(), Vec::new());
+        loop {
+            let round = join_all(parts.by_ref().take(CONCURRENT_PARTS).map(&serve)).await;
+            let is_last = round.len() < CONCURRENT_PARTS;
+            results.extend(round);
+            if is_last {
+                self.client.tenant.worked_on(0).await;
+                return results;
+            }
+            tokio::task::yield_now().await;
         }
     }
 

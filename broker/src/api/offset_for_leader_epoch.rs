@@ -1,7 +1,5 @@
 //! OffsetForLeaderEpoch: lets a consumer check its position after a change of leader (KIP-320).
 
-use futures::future::join_all;
-
 use super::{Api, Call};
 use crate::node::Node;
 use crate::types::Offset;
@@ -22,7 +20,7 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let mut response = Response::default();
     for TopicQuery { name, partitions } in request.topics {
-        let partitions = join_all(partitions.iter().map(|query| look_up(call.node, &name, query))).await;
+        let partitions = call.in_rounds(&partitions, |query| look_up(call.node, &name, query)).await;
         response.topics.push(TopicResult { name, partitions });
     }
     response

@@ -11,9 +11,10 @@ use trift_config::broker::limits::{MAX_IDLE_TIME, MAX_LAG, MAX_REQUEST_ELEMENTS,
 
 use super::client::{Client, batches_in, fetch_request, plain, produce_request};
 use super::{Lab, settings};
-use crate::api::{api_versions, fetch, metadata, produce};
+use crate::api::{api_versions, delete_records, fetch, metadata, produce};
 use crate::batch::tests::compressed;
 use crate::env::memory::{MemoryDisk, MemoryHost};
+use crate::types::Offset;
 use crate::wire::{ErrorCode, Writer};
 
 const POOL_BYTES: usize = 1 << 20;
@@ -242,6 +243,22 @@ async fn a_partition_that_a_fetch_repeats_is_read_once() {
     let response: fetch::Response = lab.client().call_version(&fetch::API, FETCH, &request).await;
     assert_eq!(batches_in(&response.topics[0].partitions[0]).len(), 1);
     assert!(response.topics[1..].iter().all(|topic| topic.partitions[0].error == ErrorCode::INVALID_REQUEST));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_served_in_rounds_answers_every_part_in_its_place() {
+    use delete_records::*;
+    let lab = Lab::cramped(1000).await;
+    let target = |index, offset| TopicTarget {
+        name: "t".to_owned(),
+        partitions: vec![PartitionTarget { index, offset: Offset(offset) }; 300],
+    };
+    let request = Request { topics: vec![target(0, 1), target(1, 0)], timeout_ms: 30_000 };
+    let response: Response = lab.client().call(&API, &request).await;
+    for (index, start) in [(0, 1), (1, 0)] {
+        let expected = PartitionResult { index, low_watermark: Offset(start), error: ErrorCode::NONE };
+        assert_eq!(response.topics[index as usize].partitions, vec![expected; 300]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
