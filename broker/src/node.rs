@@ -165,7 +165,7 @@ impl Node {
             loop {
                 self.peers.liveness.change_mood(|mood| mood.lacks_space = self.host.space.is_low());
                 sleep(TICK).await;
-                self.groups.tick().await;
+                self.groups.tick(&self.topics).await;
             }
         };
         let followers = async {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::describe_configs::{BROKER, TOPIC};
+use super::describe_configs::resource;
 use super::{Api, Call};
 use crate::cluster::Configure;
 use crate::node::Node;
@@ -66,19 +66,5 @@ pub(super) async fn alter_all(node: &Node, changes: Vec<Change>, validate_only: 
 }
 
 async fn alter(node: &Node, kind: i8, name: &str, edits: Edits, validate_only: bool) -> Result<(), Refusal> {
-    let topic = match kind {
-        TOPIC => Some(name.to_owned()),
-        BROKER if name.is_empty() => None,
-        // Kafka's reassignment tool ends by deleting each broker's throttles, whether or not it set any.
-        BROKER => {
-            let Some((setting, _)) = edits.by_name.iter().find(|(_, edit)| **edit != Edit::Delete) else {
-                return Ok(());
-            };
-            let problem =
-                format!("changing {setting} on one broker is not supported: only the cluster's defaults change");
-            return Err(ErrorCode::INVALID_CONFIG.because(problem));
-        }
-        _ => return Err(ErrorCode::INVALID_REQUEST.because("only topics and brokers have settings")),
-    };
-    node.topics.ask_controller(&Configure { topic, edits, validate_only }).await
+    node.topics.ask_controller(&Configure { target: resource(kind, name)?, edits, validate_only }).await
 }

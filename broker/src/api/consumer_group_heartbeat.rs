@@ -10,8 +10,6 @@ use crate::wire::{ErrorCode, Nullable, Refusal, message};
 
 pub(crate) const API: Api = Api { key: 68, name: "ConsumerGroupHeartbeat", versions: 0..=1, flexible_from: 0 };
 
-/// A member hears of a change only at its next heartbeat.
-const INTERVAL_MS: i32 = 2000;
 /// For a member that waits for others to give partitions up, which nobody reads in the meantime.
 const MOVING_INTERVAL_MS: i32 = 500;
 
@@ -48,11 +46,12 @@ pub(super) async fn handle(call: &Call<'_>, mut request: Request) -> Response {
         request.member_id = call.node.env.random.uuid().to_string();
     }
     let member_id = Some(request.member_id.clone());
+    let interval_ms = call.node.topics.pace_of(&request.group).heartbeat.as_millis() as i32;
     match beat(call, request).await {
         Ok(Answer { epoch, assignment, is_moving }) => Response {
             member_id,
             epoch,
-            interval_ms: if is_moving { MOVING_INTERVAL_MS } else { INTERVAL_MS },
+            interval_ms: if is_moving { MOVING_INTERVAL_MS } else { interval_ms },
             assignment: Nullable(assignment.map(|partitions| Assignment { topics: by_topic(&partitions) })),
             ..Default::default()
         },

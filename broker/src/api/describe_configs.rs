@@ -1,22 +1,25 @@
-//! DescribeConfigs, for topics and for this broker. Defaults and synonyms are included. Documentation is not.
+//! DescribeConfigs, for topics, groups and this broker. Defaults and synonyms are included. Documentation is not.
 
 use trift_config::broker::limits;
 
 use super::{Api, Call, distinct};
-use crate::cluster::{NodeState, USUAL_COPIES};
+use crate::cluster::{Configurable, NodeState, USUAL_COPIES};
 use crate::node::Node;
-use crate::topics::{Described, Kind, Source};
+use crate::topics::{Described, Kind, Owner, Source};
 use crate::wire::{ErrorCode, Refusal, message};
 
 pub(crate) const API: Api = Api { key: 32, name: "DescribeConfigs", versions: 0..=4, flexible_from: 4 };
 
 pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
+const BROKER: i8 = 4;
+pub(super) const GROUP: i8 = 32;
 
 const SET_ON_TOPIC: i8 = 1;
+const SET_ON_BROKER: i8 = 2;
 const SET_ON_CLUSTER: i8 = 3;
 const SET_AT_START: i8 = 4;
 const DEFAULT: i8 = 5;
+const SET_ON_GROUP: i8 = 8;
 
 const BOOLEAN: i8 = 1;
 const STRING: i8 = 2;
@@ -72,23 +75,41 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     Response { throttle_ms: 0, results: results.collect() }
 }
 
+pub(super) fn resource(kind: i8, name: &str) -> Result<Configurable, Refusal> {
+    let refuse = |problem: &str| ErrorCode::INVALID_REQUEST.because(problem);
+    Ok(Configurable::Other(match kind {
+        TOPIC => return Ok(Configurable::Topic(name.to_owned())),
+        BROKER if name.is_empty() => Owner::AllBrokers,
+        BROKER => Owner::Broker(name.parse().map_err(|_| refuse("a broker is named by its id"))?),
+        GROUP if (1..=limits::MAX_ID_BYTES).contains(&name.len()) => Owner::Group(name.to_owned()),
+        GROUP => return Err(refuse(&format!("a group's id has 1 to {} bytes", limits::MAX_ID_BYTES))),
+        _ => return Err(refuse("only topics, groups and brokers have settings")),
+    }))
+}
+
 fn settings(node: &Node, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
-    match kind {
-        TOPIC => Ok(node.topics.named(name)?.config.describe().map(changeable).collect()),
+    let owner = match resource(kind, name)? {
+        Configurable::Topic(name) => return Ok(node.topics.named(&name)?.config.describe().map(changeable).collect()),
+        Configurable::Other(owner) => owner,
+    };
+    let own = node.topics.settings_of(&owner).into_iter().map(changeable);
+    let defaults = node.topics.defaults().describe().into_iter().map(changeable);
+    match owner {
+        Owner::Group(_) => Ok(own.collect()),
         // The empty name asks for what was changed for all brokers while they ran.
-        BROKER if name.is_empty() => {
-            let defaults = node.topics.defaults().describe().into_iter().map(changeable);
-            Ok(defaults.filter(|setting| !setting.is_default).collect())
+        Owner::AllBrokers => Ok(defaults.chain(own).filter(|setting| !setting.is_default).collect()),
+        Owner::Broker(id) if id == node.settings.node_id => Ok(fixed(node).chain(defaults).chain(own).collect()),
+        Owner::Broker(_) => {
+            Err(ErrorCode::INVALID_REQUEST.because(format!("this is broker {}", node.settings.node_id)))
         }
-        BROKER if name == node.settings.node_id.to_string() => Ok(broker_settings(node)),
-        BROKER => Err(ErrorCode::INVALID_REQUEST.because(format!("this is broker {}", node.settings.node_id))),
-        _ => Err(ErrorCode::INVALID_REQUEST.because("only topics and brokers have settings")),
     }
 }
 
 pub(super) fn source(source: Source) -> i8 {
     match source {
         Source::Topic => SET_ON_TOPIC,
+        Source::Group => SET_ON_GROUP,
+        Source::Broker => SET_ON_BROKER,
         Source::Cluster => SET_ON_CLUSTER,
         Source::Default => DEFAULT,
     }
@@ -116,7 +137,7 @@ fn changeable(setting: Described) -> Setting {
     }
 }
 
-fn broker_settings(node: &Node) -> Vec<Setting> {
+fn fixed(node: &Node) -> impl Iterator<Item = Setting> {
     let setting = |name: &str, value_type, value: &dyn ToString| Setting {
         name: name.to_owned(),
         value: Some(value.to_string()),
@@ -141,5 +162,5 @@ fn broker_settings(node: &Node) -> Vec<Setting> {
         setting("socket.request.max.bytes", INT, &limits::MAX_REQUEST_BYTES),
         setting("transaction.max.timeout.ms", INT, &limits::MAX_TRANSACTION_TIMEOUT.as_millis()),
     ];
-    fixed.into_iter().chain(node.topics.defaults().describe().into_iter().map(changeable)).collect()
+    fixed.into_iter().chain(node.settings.rack.as_ref().map(|rack| setting("broker.rack", STRING, rack)))
 }

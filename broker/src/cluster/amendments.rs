@@ -9,14 +9,22 @@ use super::catalog::{Key, Value};
 use super::placement::{self, Load, Racks};
 use super::{Catalog, Placement, TopicRecord};
 use crate::coordinator::Record;
-use crate::topics::Edits;
+use crate::topics::{Edits, Owner};
 use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
+/// Every node holds them all, and the catalog never deletes a record.
+const MAX_TUNED_GROUPS: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Configurable {
+    Topic(String),
+    Other(Owner),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Configure {
-    /// `None` changes the cluster's defaults.
-    pub(crate) topic: Option<String>,
+    pub(crate) target: Configurable,
     pub(crate) edits: Edits,
     pub(crate) validate_only: bool,
 }
@@ -43,14 +51,39 @@ type Records = Vec<Record<Catalog>>;
 
 pub(super) fn configure(catalog: &Catalog, call: &Configure) -> Result<Records, Refusal> {
     let defaults = catalog.defaults.clone().unwrap_or_default();
-    let record = match &call.topic {
-        Some(name) => {
+    let records = match &call.target {
+        Configurable::Topic(name) => {
             let topic = catalog.client_topic(name)?;
-            TopicRecord { config: topic.config.edited(&call.edits, &defaults)?, ..topic.clone() }.into_record()
+            vec![TopicRecord { config: topic.config.edited(&call.edits, &defaults)?, ..topic.clone() }.into_record()]
         }
-        None => (Key::Defaults, Some(Value::Defaults(defaults.edited(&call.edits)?))),
+        Configurable::Other(owner @ Owner::AllBrokers) => {
+            let (own, rest) =
+                call.edits.by_name.clone().into_iter().partition(|(name, _)| owner.kind_of(name).is_some());
+            let [own, rest] = [own, rest].map(|by_name| Edits { by_name, ..call.edits });
+            let mut records = tune(catalog, owner, &own)?;
+            records.push((Key::Defaults, Some(Value::Defaults(defaults.edited(&rest)?))));
+            records
+        }
+        Configurable::Other(owner) => tune(catalog, owner, &call.edits)?,
     };
-    Ok(if call.validate_only { Vec::new() } else { vec![record] })
+    Ok(if call.validate_only { Vec::new() } else { records })
+}
+
+fn tune(catalog: &Catalog, owner: &Owner, edits: &Edits) -> Result<Records, Refusal> {
+    let before = catalog.tunings.get(owner).cloned().unwrap_or_default();
+    let after = before.edited(owner, edits)?;
+    let groups = || catalog.tunings.keys().filter(|owner| matches!(owner, Owner::Group(_))).count();
+    match owner {
+        // Kafka's reassignment tool ends by deleting each broker's throttles, whether or not it set any.
+        _ if after == before => Ok(Vec::new()),
+        Owner::Broker(id) if !catalog.nodes.contains_key(id) => {
+            Err(ErrorCode::INVALID_REQUEST.because(format!("there is no broker {id}")))
+        }
+        Owner::Group(_) if !catalog.tunings.contains_key(owner) && groups() >= MAX_TUNED_GROUPS => {
+            Err(ErrorCode::INVALID_REQUEST.because(format!("up to {MAX_TUNED_GROUPS} groups can have had settings")))
+        }
+        _ => Ok(vec![(Key::Tuning(owner.clone()), Some(Value::Tuning(owner.clone(), after)))]),
+    }
 }
 
 pub(super) fn too_many() -> Refusal {

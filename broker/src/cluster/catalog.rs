@@ -10,7 +10,7 @@ use super::placement::{self, Racks};
 use crate::coordinator::{Machine, Origin, Record};
 use crate::peers::{Charter, NodeInfo};
 use crate::security::{Change, RegisterKey};
-use crate::topics::{BrokerDefaults, TopicConfig};
+use crate::topics::{BrokerDefaults, Owner, TopicConfig, Tuning};
 use crate::types::{PartitionId, ReplicaId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
@@ -24,6 +24,7 @@ pub(crate) enum Key {
     Topic(Uuid),
     Defaults,
     Register(RegisterKey),
+    Tuning(Owner),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub(crate) enum Value {
     Topic(TopicRecord),
     Defaults(BrokerDefaults),
     Register(Change),
+    Tuning(Owner, Tuning),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +117,7 @@ pub(crate) struct Catalog {
     pub(crate) nodes: BTreeMap<i32, NodeRecord>,
     pub(crate) topics: BTreeMap<Uuid, TopicRecord>,
     pub(crate) defaults: Option<BrokerDefaults>,
+    pub(crate) tunings: BTreeMap<Owner, Tuning>,
     /// The latest change to each user and ACL.
     pub(crate) register: BTreeMap<RegisterKey, Change>,
     pub(super) producer_ids_reserved_below: i64,
@@ -131,6 +134,7 @@ impl Machine for Catalog {
             Some(Value::Topic(topic)) => drop(self.topics.insert(topic.id, topic)),
             Some(Value::Defaults(defaults)) => self.defaults = Some(defaults),
             Some(Value::Register(change)) => drop(self.register.insert(change.key(), change)),
+            Some(Value::Tuning(owner, tuning)) => drop(self.tunings.insert(owner, tuning)),
             None => {}
         }
     }

@@ -7,7 +7,7 @@ mod founding;
 mod placement;
 mod status;
 
-pub(crate) use amendments::{AddPartitions, Configure, Reassign};
+pub(crate) use amendments::{AddPartitions, Configurable, Configure, Reassign};
 pub(crate) use catalog::{Catalog, NodeRecord, NodeState, Placement, TopicRecord, check_name};
 pub(crate) use controller::{
     Administer, CatalogEnd, ChangeRegister, Controller, CreateTopic, Created, DeleteTopic, Layout, NodeAction,

@@ -63,14 +63,15 @@ impl Groups {
     }
 
     /// Expires sessions and overdue rebalances.
-    pub(crate) async fn tick(&self) {
+    pub(crate) async fn tick(&self, topics: &Topics) {
         for shard in self.shards.running().await {
             // A shard that has just lost its partition has nothing left to do.
             let _ = shard.with(|turn| {
                 for (group, effects) in turn.machine.tick(Instant::now()) {
                     self.perform(turn, &group, effects);
                 }
-                let overdue = turn.machine.overdue_consumers(Instant::now(), self.clock.unix_ms());
+                let session_of = |group: &str| topics.pace_of(group).session;
+                let overdue = turn.machine.overdue_consumers(Instant::now(), self.clock.unix_ms(), session_of);
                 overdue.into_iter().try_for_each(|records| turn.write(None, records))
             });
         }

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -196,9 +197,14 @@ impl GroupShard {
     }
 
     /// For each group with overdue members, the records that drop them.
-    pub(super) fn overdue_consumers(&mut self, now: Instant, now_ms: i64) -> Vec<Vec<Record<Self>>> {
+    pub(super) fn overdue_consumers(
+        &mut self,
+        now: Instant,
+        now_ms: i64,
+        session_of: impl Fn(&str) -> Duration,
+    ) -> Vec<Vec<Record<Self>>> {
         let changes = self.consumers.iter_mut().filter_map(|(id, Consumers { group, sessions, .. })| {
-            let overdue = sessions.overdue(now, group);
+            let overdue = sessions.overdue(now, group, session_of(id));
             (!overdue.is_empty()).then(|| differences(now_ms, id, group, &group.without(&overdue)))
         });
         changes.collect()

@@ -17,9 +17,9 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
-type Outcome = Result<(), ErrorCode>;
+pub(super) type Outcome = Result<(), ErrorCode>;
 
-async fn alter(client: &mut Client, (kind, name): (i8, &str), edits: &[(i8, &str, &str)]) -> Outcome {
+pub(super) async fn alter(client: &mut Client, (kind, name): (i8, &str), edits: &[(i8, &str, &str)]) -> Outcome {
     use incremental_alter_configs::*;
     let configs = edits.iter().map(|&(operation, name, value)| Setting {
         name: name.into(),
@@ -31,7 +31,7 @@ async fn alter(client: &mut Client, (kind, name): (i8, &str), edits: &[(i8, &str
 }
 
 /// The setting's synonyms, as `source:name=value`.
-async fn layers(client: &mut Client, (kind, name): (i8, &str), key: &str) -> Vec<String> {
+pub(super) async fn layers(client: &mut Client, (kind, name): (i8, &str), key: &str) -> Vec<String> {
     use describe_configs::*;
     let resources = vec![Resource { kind, name: name.into(), keys: Some(vec![key.into()]) }];
     let request = Request { resources, include_synonyms: true, ..Default::default() };
@@ -94,7 +94,7 @@ async fn the_clusters_defaults_survive_a_crash_and_yield_to_a_topics_own() {
     let (lab, mut client) = Lab::start().await;
     let (limit, large) = ([(SET, "message.max.bytes", "100")], "x".repeat(200));
     assert_eq!(alter(&mut client, (4, "1"), &limit).await, Err(ErrorCode::INVALID_CONFIG));
-    assert_eq!(alter(&mut client, CLUSTER, &[(SET, "num.io.threads", "1")]).await, Err(ErrorCode::INVALID_CONFIG));
+    assert_eq!(alter(&mut client, CLUSTER, &[(SET, "log.dirs", "a")]).await, Err(ErrorCode::INVALID_CONFIG));
     alter(&mut client, CLUSTER, &limit).await.unwrap();
     assert_eq!(client.produce("t", 0, plain(&[&large])).await, Err(ErrorCode::MESSAGE_TOO_LARGE));
     let (_lab, mut client) = lab.crash().await;
@@ -107,6 +107,21 @@ async fn the_clusters_defaults_survive_a_crash_and_yield_to_a_topics_own() {
     assert_eq!(client.produce("t", 0, plain(&[&large])).await, Ok(0));
     alter(&mut client, TOPIC, &[(DELETE, "max.message.bytes", "")]).await.unwrap();
     assert_eq!(client.produce("t", 0, plain(&[&large])).await, Err(ErrorCode::MESSAGE_TOO_LARGE));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_brokers_own_setting_is_checked_kept_and_shown_above_the_clusters() {
+    let (lab, mut client) = Lab::start().await;
+    let (broker, rate) = ((4, "1"), "leader.replication.throttled.rate");
+    assert_eq!(alter(&mut client, broker, &[(SET, rate, "fast")]).await, Err(ErrorCode::INVALID_CONFIG));
+    assert_eq!(alter(&mut client, (4, "9"), &[(SET, rate, "1")]).await, Err(ErrorCode::INVALID_REQUEST));
+    alter(&mut client, broker, &[(SET, rate, "1")]).await.unwrap();
+    alter(&mut client, CLUSTER, &[(SET, rate, "2"), (SET, "log.retention.ms", "3")]).await.unwrap();
+    let (_lab, mut client) = lab.crash().await;
+    assert_eq!(layers(&mut client, broker, rate).await[..2], [format!("2:{rate}=1"), format!("3:{rate}=2")]);
+    assert_eq!(layers(&mut client, broker, "log.retention.ms").await[0], "3:log.retention.ms=3");
+    alter(&mut client, broker, &[(DELETE, rate, ""), (DELETE, "unknown", "")]).await.unwrap();
+    assert_eq!(layers(&mut client, broker, rate).await[0], format!("3:{rate}=2"));
 }
 
 #[tokio::test(start_paused = true)]

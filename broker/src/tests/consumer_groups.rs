@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Lab;
+use super::administration::{alter, layers};
 use super::client::{Client, GROUP, ok};
 use crate::api::consumer_group_heartbeat::{API, Request, Response};
 use crate::api::*;
@@ -70,6 +71,23 @@ async fn a_partition_moves_only_once_revoked_even_across_a_crash() {
         assert_eq!(beat(&mut client, &mut b).await, Ok(shares));
     }
     assert_eq!(beat(&mut client, &mut a).await, Err(ErrorCode::UNKNOWN_MEMBER_ID));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_groups_settings_give_its_session_and_heartbeat_interval() {
+    let (lab, mut client) = Lab::start().await;
+    let (group, session, interval) = ((32, GROUP), "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms");
+    for bad in [(0, session, "1"), (0, interval, "45000"), (0, "colour", "red")] {
+        assert_eq!(alter(&mut client, group, &[bad]).await, Err(ErrorCode::INVALID_CONFIG));
+    }
+    alter(&mut client, group, &[(0, session, "90000"), (0, interval, "7000")]).await.unwrap();
+    assert_eq!(client.call::<Response>(&API, &joining("a")).await.interval_ms, 7000);
+    let (_lab, mut client) = lab.crash().await;
+    assert_eq!(layers(&mut client, group, session).await, [format!("8:{session}=90000"), format!("5:{session}=45000")]);
+    for (seconds, members) in [(80, 1), (15, 0)] {
+        sleep(Duration::from_secs(seconds)).await;
+        assert_eq!(describe(&mut client).await.members.len(), members);
+    }
 }
 
 #[tokio::test(start_paused = true)]

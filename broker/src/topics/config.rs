@@ -159,6 +159,8 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
     Topic,
+    Group,
+    Broker,
     Cluster,
     Default,
 }

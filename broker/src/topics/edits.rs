@@ -1,4 +1,4 @@
-//! Changes to settings, and the broker settings that can change: the whole cluster's defaults for topics.
+//! Changes to settings, and the whole cluster's defaults for topics.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ pub(crate) struct Edits {
 
 impl Edit {
     /// The new value, if the setting is to have one.
-    fn apply(&self, name: &str, kind: Kind, present: Option<&String>) -> Result<Option<String>, Refusal> {
+    pub(super) fn apply(&self, name: &str, kind: Kind, present: Option<&String>) -> Result<Option<String>, Refusal> {
         let given = match self {
             Self::Set(value) => return kind.check(name, value).map(Some),
             Self::Delete => return Ok(None),

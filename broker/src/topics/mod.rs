@@ -2,6 +2,7 @@
 
 mod config;
 mod edits;
+mod tuning;
 mod view;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ use tokio::time::timeout;
 
 pub(crate) use config::{Described, Kind, Source, TopicConfig};
 pub(crate) use edits::{BrokerDefaults, Edit, Edits};
+pub(crate) use tuning::{Owner, Pace, Tuning};
 use view::View;
 
 use crate::cluster::{
@@ -200,6 +202,14 @@ impl Topics {
 
     pub(crate) fn defaults(&self) -> BrokerDefaults {
         self.view.read().defaults.clone()
+    }
+
+    pub(crate) fn settings_of(&self, owner: &Owner) -> Vec<Described> {
+        tuning::describe(owner, &self.view.read().tunings)
+    }
+
+    pub(crate) fn pace_of(&self, group: &str) -> Pace {
+        self.view.read().tunings.get(&Owner::Group(group.to_owned())).unwrap_or(&Tuning::default()).pace()
     }
 
     /// Waits until every live node knows all that the controller has decided, unless that takes unusually long.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{BrokerDefaults, Topic, Topics};
+use super::{BrokerDefaults, Owner, Topic, Topics, Tuning};
 use crate::cluster::{Catalog, NodeRecord, NodeState, TopicRecord};
 use crate::coordinator::replay;
 use crate::partition::Duty;
@@ -28,6 +28,7 @@ pub(super) struct View {
     pub(super) by_name: BTreeMap<String, Arc<Topic>>,
     pub(super) deleted: BTreeSet<Uuid>,
     pub(super) defaults: BrokerDefaults,
+    pub(super) tunings: BTreeMap<Owner, Tuning>,
     pub(super) register: Arc<Register>,
 }
 
@@ -115,6 +116,7 @@ impl Topics {
             view.set_defaults(defaults);
         }
         view.nodes.extend(changes.nodes);
+        view.tunings.extend(changes.tunings);
         changes.register.into_values().for_each(|change| Arc::make_mut(&mut view.register).apply(change));
         match (view.is_current, is_current) {
             (false, false) => changed.clear(),

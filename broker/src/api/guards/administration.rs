@@ -2,7 +2,7 @@
 
 use super::{both, censor, each, guards, refused_topic, whole};
 use crate::api::alter_configs::ResourceResult;
-use crate::api::describe_configs::TOPIC;
+use crate::api::describe_configs::{GROUP, TOPIC};
 use crate::security::Operation::{Alter, AlterConfigs, Delete, Describe, DescribeConfigs};
 use crate::security::Resource as On;
 use crate::wire::ErrorCode;

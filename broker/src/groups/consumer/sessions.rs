@@ -7,9 +7,6 @@ use tokio::time::Instant;
 
 use super::ConsumerGroup;
 
-/// Kafka's default. Under this protocol the broker chooses it.
-pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(45);
-
 struct Session {
     last_heard: Instant,
     /// The epoch in which it was told to give partitions up, and when.
@@ -29,7 +26,7 @@ impl Sessions {
     }
 
     /// The members that fell silent, or have held on to revoked partitions for too long.
-    pub(crate) fn overdue(&mut self, now: Instant, group: &ConsumerGroup) -> Vec<String> {
+    pub(crate) fn overdue(&mut self, now: Instant, group: &ConsumerGroup, session: Duration) -> Vec<String> {
         self.0.retain(|id, _| group.members.contains_key(id));
         let mut overdue = Vec::new();
         for (id, member) in &group.members {
@@ -38,7 +35,7 @@ impl Sessions {
                 continue;
             };
             let is_stuck = revoking_since.is_some_and(|(_, since)| since + member.rebalance_timeout <= now);
-            if is_stuck || *last_heard + SESSION_TIMEOUT <= now {
+            if is_stuck || *last_heard + session <= now {
                 overdue.push(id.clone());
             }
         }

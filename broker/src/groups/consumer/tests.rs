@@ -4,7 +4,6 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 
-use super::sessions::SESSION_TIMEOUT;
 use super::*;
 
 const REBALANCE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -144,9 +143,9 @@ fn a_member_is_overdue_once_it_is_silent_or_slow_to_revoke() {
         let answer = readers[id].beat(&mut group, id, &sizes, Assignor::Uniform);
         readers[id].take(answer);
     }
-    let (mut sessions, start) = (Sessions::default(), Instant::now());
-    assert!(sessions.overdue(start, &group).is_empty());
+    let (mut sessions, start, session) = (Sessions::default(), Instant::now(), Duration::from_secs(45));
+    assert!(sessions.overdue(start, &group, session).is_empty());
     sessions.hear(start + REBALANCE_TIMEOUT / 2, &group, "0");
-    assert_eq!(sessions.overdue(start + REBALANCE_TIMEOUT, &group), ["0"]);
-    assert_eq!(sessions.overdue(start + SESSION_TIMEOUT, &group), ["0", "1"]);
+    assert_eq!(sessions.overdue(start + REBALANCE_TIMEOUT, &group, session), ["0"]);
+    assert_eq!(sessions.overdue(start + session, &group, session), ["0", "1"]);
 }
