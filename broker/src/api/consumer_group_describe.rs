@@ -10,7 +10,7 @@ use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 69, name: "ConsumerGroupDescribe", versions: 0..=1, flexible_from: 0 };
 
-/// The type of a member that speaks the consumer protocol, as all do here.
+const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
 message! {
@@ -75,7 +75,7 @@ fn describe(topics: &Topics, id: String, group: &ConsumerGroup) -> Group {
         pattern: member.subscription.pattern.clone(),
         assignment: named(topics, &member.assigned),
         target: named(topics, &member.target),
-        member_type: CONSUMER_MEMBER,
+        member_type: if member.classic.is_some() { CLASSIC_MEMBER } else { CONSUMER_MEMBER },
     });
     Group {
         id,

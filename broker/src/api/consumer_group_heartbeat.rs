@@ -83,6 +83,8 @@ async fn beat(call: &Call<'_>, request: Request) -> Result<Answer, Refusal> {
             None => (request.epoch == JOIN).then(Partitions::new),
             Some(topics) => Some(topics.into_iter().flat_map(flatten).collect()),
         },
+        classic: None,
+        is_restart: false,
     };
     let may_describe = |topic: &str| call.may(Operation::Describe, Resource::Topic(topic));
     let subscription = (request.names, request.pattern);

@@ -15,5 +15,8 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { group, generation, member_id, instance_id } = request;
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
-    Response { throttle_ms: 0, error: ErrorCode::of(&call.node.groups.heartbeat(&group, claim).await) }
+    Response {
+        throttle_ms: 0,
+        error: ErrorCode::of(&call.node.groups.heartbeat(&group, claim, &call.node.topics).await),
+    }
 }

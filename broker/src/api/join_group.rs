@@ -5,6 +5,7 @@ use trift_config::broker::limits::{MAX_GROUP_PROTOCOLS, MAX_ID_BYTES, MAX_SESSIO
 
 use super::{Api, Call, milliseconds};
 use crate::groups::{Arrival, Profile, Roster};
+use crate::security::{Operation, Resource};
 use crate::wire::{ErrorCode, message};
 
 pub(crate) const API: Api = Api { key: 11, name: "JoinGroup", versions: 0..=9, flexible_from: 6 };
@@ -102,5 +103,9 @@ async fn join(call: &Call<'_>, request: Request, id: String, arrival: Arrival) -
         },
         protocols: request.protocols.into_iter().map(|protocol| (protocol.name, protocol.subscription)).collect(),
     };
-    call.node.groups.join(&request.group, request.protocol_type, profile, arrival).await
+    let may_describe = |topic: &str| call.may(Operation::Describe, Resource::Topic(topic));
+    call.node
+        .groups
+        .join(&request.group, (request.protocol_type, profile, arrival), &call.node.topics, may_describe)
+        .await
 }

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::Groups;
-use super::consumer::{Answer, Beat, ConsumerGroup, JOIN, Subscription};
+use super::consumer::{Answer, Beat, ConsumerGroup, JOIN, Match, Member, Subscription};
 use crate::coordinator::committed;
 use crate::topics::Topics;
 use crate::wire::{ErrorCode, Refusal};
@@ -23,20 +23,23 @@ impl Groups {
         let (mut subscription, mut matches) = (Subscription::default(), Vec::new());
         // Outside the shard's lock, as a pattern can take a while.
         if beat.epoch >= JOIN {
-            let known = shard.with(|turn| {
-                Ok(turn.machine.consumer_group(group).and_then(|group| group.members.get(&beat.member_id).cloned()))
+            let (known, is_upgrade) = shard.with(|turn| {
+                let known = turn.machine.consumer_group(group).and_then(|group| group.members.get(&beat.member_id));
+                Ok((known.cloned(), beat.epoch == JOIN && turn.machine.has_classic_members(group)))
             })?;
             let known = known.filter(|_| beat.epoch != JOIN).unwrap_or_default();
-            // A coordinator that is behind its predecessor must not take a topic for deleted.
-            let is_unheard = |id: &_| topics.with_id(*id).is_err() && !topics.is_deleted(*id);
-            if !topics.is_current() || known.topics.iter().any(is_unheard) {
+            // The classic members may hold partitions of a topic that this node has yet to hear of.
+            if is_upgrade {
                 topics.refresh().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
             }
+            catch_up(topics, &known).await?;
             subscription = known.subscription.clone().updated(names, pattern)?;
             matches = subscription.matches(topics, may_describe)?;
         }
         let (answer, commit) = shard.with(|turn| {
-            let decided = turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, beat, subscription, &matches);
+            let find = |name: &str| Some(Match::of(&*topics.named(name).ok()?, false));
+            let decided =
+                turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, beat, (subscription, &matches), find);
             let answer = match decided {
                 Ok((records, answer)) => {
                     turn.write(None, records)?;
@@ -54,4 +57,13 @@ impl Groups {
     pub(crate) async fn describe_consumers(&self, group: &str) -> Result<Option<ConsumerGroup>, ErrorCode> {
         self.shard(group).await?.decide(|turn| Ok(turn.machine.consumer_group(group).cloned())).await
     }
+}
+
+/// A coordinator that is behind its predecessor must not take a member's topic for deleted.
+pub(super) async fn catch_up(topics: &Topics, member: &Member) -> Result<(), ErrorCode> {
+    let is_unheard = |id: &_| topics.with_id(*id).is_err() && !topics.is_deleted(*id);
+    if !topics.is_current() || member.topics.iter().any(is_unheard) {
+        topics.refresh().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
+    }
+    Ok(())
 }

@@ -78,6 +78,17 @@ impl Membership {
         Self { phase, generation, protocol_type, protocol, leader, members, offered_ids: BTreeMap::new() }
     }
 
+    /// Picks up a generation that the broker assigned, and asks the members to assign for themselves again.
+    pub(super) fn resume_leaderless(now: Instant, roster: Roster) -> Self {
+        let mut membership = Self::resume(now, roster);
+        membership.start_rebalance(now, &mut Effects::default());
+        membership
+    }
+
+    pub(super) fn is_stable(&self) -> bool {
+        self.phase == Phase::Stable
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.members.is_empty()
     }

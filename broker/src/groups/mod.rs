@@ -5,6 +5,7 @@ pub(crate) mod consumer;
 mod expiry;
 mod heartbeats;
 mod membership;
+mod mixed;
 mod offsets;
 mod roster;
 mod shard;
@@ -72,7 +73,14 @@ impl Groups {
                 }
                 let session_of = |group: &str| topics.pace_of(group).session;
                 let overdue = turn.machine.overdue_consumers(Instant::now(), self.clock.unix_ms(), session_of);
-                overdue.into_iter().try_for_each(|records| turn.write(None, records))
+                overdue.into_iter().try_for_each(|records| turn.write(None, records))?;
+                for (group, records) in turn.machine.downgrades(self.clock.unix_ms(), mixed::name_of(topics)) {
+                    // A group that cannot be stored as a classic one carries on as it is.
+                    if turn.write(None, records).is_ok() {
+                        turn.machine.revive(Instant::now(), group);
+                    }
+                }
+                Ok(())
             });
         }
     }
@@ -165,10 +173,13 @@ impl Groups {
     pub(crate) async fn join(
         &self,
         group: &str,
-        protocol_type: String,
-        profile: Profile,
-        arrival: Arrival,
+        (protocol_type, profile, arrival): (String, Profile, Arrival),
+        topics: &Topics,
+        may_describe: impl Fn(&str) -> bool,
     ) -> Result<Roster, ErrorCode> {
+        if self.shard(group).await?.with(|turn| Ok(turn.machine.has_consumers(group)))? {
+            return self.join_consumers(group, (protocol_type, profile, arrival), topics, may_describe).await;
+        }
         let convert = |turn: &mut Turn<'_, GroupShard>| turn.write(None, turn.machine.make_classic(group)?);
         self.park(group, convert, |membership, ticket, effects| {
             membership.join(Instant::now(), ticket, (protocol_type, profile), arrival, effects)
@@ -182,7 +193,12 @@ impl Groups {
         group: &str,
         claim: Claim<'_>,
         assignments: BTreeMap<String, Bytes>,
+        topics: &Topics,
     ) -> Result<Roster, ErrorCode> {
+        let shard = self.shard(group).await?;
+        if let Some(member) = mixed::hear(&shard, group, claim)? {
+            return mixed::sync(&shard, &member, topics).await;
+        }
         self.park(
             group,
             |_| Ok(()),
@@ -192,15 +208,25 @@ impl Groups {
     }
 
     /// Never waits for the disk, which could make a live member look dead.
-    pub(crate) async fn heartbeat(&self, group: &str, claim: Claim<'_>) -> Result<(), ErrorCode> {
-        self.shard(group)
-            .await?
-            .with(|turn| turn.machine.step(group, |membership| membership.heartbeat(Instant::now(), claim)))
+    pub(crate) async fn heartbeat(&self, group: &str, claim: Claim<'_>, topics: &Topics) -> Result<(), ErrorCode> {
+        let shard = self.shard(group).await?;
+        if let Some(member) = mixed::hear(&shard, group, claim)? {
+            return mixed::heartbeat(&shard, group, &member, topics).await;
+        }
+        shard.with(|turn| match turn.machine.has_consumers(group) {
+            // It was upgraded a moment ago.
+            true => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            false => turn.machine.step(group, |membership| membership.heartbeat(Instant::now(), claim)),
+        })
     }
 
     pub(crate) async fn leave(&self, group: &str, member_id: &str, instance_id: Option<&str>) -> Result<(), ErrorCode> {
         let shard = self.shard(group).await?;
         let left = shard.decide(|turn| {
+            if turn.machine.has_consumers(group) {
+                let records = turn.machine.without_consumer(self.clock.unix_ms(), group, (member_id, instance_id))?;
+                return turn.write(None, records);
+            }
             self.step(turn, group, |membership, effects| {
                 membership.leave(Instant::now(), member_id, instance_id, effects)
             })

@@ -12,7 +12,7 @@ use crate::wire::{Reader, Wire};
 pub(super) const CONSUMER: &str = "consumer";
 
 /// What a member says of itself when it joins.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Profile {
     pub(crate) id: String,
     pub(crate) instance_id: Option<String>,

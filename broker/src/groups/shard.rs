@@ -1,6 +1,7 @@
 //! The state machine of one group partition: the membership and offsets of the groups that hash to it.
 //!
-//! A group is classic or uses the consumer protocol, and changes sides only while it is empty. Its offsets stay.
+//! A group is classic or uses the consumer protocol. It takes the latter with its first such member, and
+//! is classic again after the last. Its offsets stay.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,10 +16,13 @@ use super::consumer::{Answer, Beat, ConsumerGroup, Header, JOIN, Match, Member, 
 use super::expiry::{EMPTY_GROUP_MS, Fate, Interest, Stamp};
 use super::membership::{Effects, Membership};
 use super::offsets::{OffsetKey, Offsets, Position};
-use super::roster::{CONSUMER, Claim, Roster};
+use super::roster::{CONSUMER, Claim, Profile, Roster};
 use crate::coordinator::{Machine, Origin, Record};
 use crate::types::{Outcome, Uuid};
 use crate::wire::{ErrorCode, Refusal};
+
+/// For a request that meets a group as it changes protocol. Clients repeat it at the same coordinator.
+const TRY_AGAIN: ErrorCode = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Key {
@@ -36,6 +40,7 @@ pub(super) enum Value {
     /// With the time of writing too.
     Header(Header, i64),
     Member(Arc<Member>),
+    ClassicMember(Arc<Member>, Arc<Profile>),
 }
 
 /// A group, as ListGroups shows it.
@@ -97,6 +102,10 @@ impl Machine for GroupShard {
             (Key::Member(group, id), Some(Value::Member(member))) => {
                 self.consumers.entry(group).or_default().group.members.insert(id, member);
             }
+            (Key::Member(group, id), Some(Value::ClassicMember(mut member, profile))) => {
+                Arc::make_mut(&mut member).classic = Some(profile);
+                self.consumers.entry(group).or_default().group.members.insert(id, member);
+            }
             (Key::Member(group, id), _) => drop(self.consumers.get_mut(&group).map(|it| it.group.members.remove(&id))),
         }
     }
@@ -153,11 +162,19 @@ impl GroupShard {
         self.consumers.get(group).map(|consumers| &consumers.group)
     }
 
+    pub(super) fn has_consumers(&self, group: &str) -> bool {
+        self.consumer_group(group).is_some_and(|consumers| !consumers.members.is_empty())
+    }
+
+    pub(super) fn has_classic_members(&self, group: &str) -> bool {
+        self.live.get(group).is_some_and(|classic| !classic.is_empty())
+    }
+
     /// The records that free the id for a classic member. Decides, and changes nothing.
     pub(super) fn make_classic(&self, group: &str) -> Result<Vec<Record<Self>>, ErrorCode> {
         match self.consumer_group(group) {
             Some(consumers) if consumers.members.is_empty() => Ok(vec![(Key::Header(group.into()), None)]),
-            Some(_) => Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
+            Some(_) => Err(TRY_AGAIN),
             None => Ok(Vec::new()),
         }
     }
@@ -168,17 +185,18 @@ impl GroupShard {
         now_ms: i64,
         group: &str,
         beat: &Beat,
-        subscription: Subscription,
-        matches: &[Match],
+        (subscription, matches): (Subscription, &[Match]),
+        find: impl Fn(&str) -> Option<Match>,
     ) -> Result<(Vec<Record<Self>>, Answer), Refusal> {
-        let classic = self.live.get(group);
-        if beat.epoch == JOIN && classic.is_some_and(|classic| !classic.is_empty()) {
-            let problem = "the group has members on the classic protocol; stop them all before changing group.protocol";
-            return Err(ErrorCode::GROUP_ID_NOT_FOUND.because(problem));
+        if beat.classic.is_some() && !self.has_consumers(group) {
+            return Err(TRY_AGAIN.into());
         }
+        let classic = self.live.get(group);
+        let upgraded = classic.filter(|classic| beat.epoch == JOIN && !classic.is_empty());
+        let upgraded = upgraded.map(|classic| upgrade(classic, find)).transpose()?;
         let unused = ConsumerGroup::default();
         let before = self.consumer_group(group).unwrap_or(&unused);
-        let (next, answer) = before.heartbeat(beat, subscription, matches)?;
+        let (next, answer) = upgraded.as_ref().unwrap_or(before).heartbeat(beat, subscription, matches)?;
         let Cow::Owned(next) = next else { return Ok((Vec::new(), answer)) };
         // Any later change, such as dropping a member, must fit in one batch.
         if beat.epoch >= JOIN && next.stored_bytes(group.len()) > MAX_BATCH_BYTES {
@@ -210,6 +228,38 @@ impl GroupShard {
         changes.collect()
     }
 
+    /// The records that drop a member at a LeaveGroup's word. Decides, and changes nothing.
+    pub(super) fn without_consumer(
+        &self,
+        now_ms: i64,
+        group: &str,
+        (member_id, instance_id): (&str, Option<&str>),
+    ) -> Result<Vec<Record<Self>>, ErrorCode> {
+        let before = self.consumer_group(group).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        let next = before.without(std::slice::from_ref(before.named(member_id, instance_id)?));
+        Ok(differences(now_ms, &group.into(), before, &next))
+    }
+
+    /// The groups that can be classic again, each with the records that make it so. `revive` must follow those.
+    pub(super) fn downgrades(
+        &self,
+        now_ms: i64,
+        name_of: impl Fn(Uuid) -> Option<String>,
+    ) -> Vec<(Arc<str>, Vec<Record<Self>>)> {
+        let changes = self.consumers.iter().filter_map(|(id, Consumers { group, .. })| {
+            let roster = (Key::Roster(Arc::clone(id)), Some(Value::Roster(group.downgraded(&name_of)?, now_ms)));
+            let members = group.members.keys().map(|member| (Key::Member(Arc::clone(id), member.clone()), None));
+            Some((Arc::clone(id), members.chain([(Key::Header(Arc::clone(id)), None), roster]).collect()))
+        });
+        changes.collect()
+    }
+
+    pub(super) fn revive(&mut self, now: Instant, group: Arc<str>) {
+        if let Some((roster, _)) = self.stored.get(&group) {
+            self.live.insert(group, Membership::resume_leaderless(now, roster.clone()));
+        }
+    }
+
     /// Whether the claimant may commit offsets. One without an epoch stands outside the group.
     pub(super) fn admit_commit(
         &mut self,
@@ -224,6 +274,9 @@ impl GroupShard {
         };
         if claim.generation < 0 && (consumers.members.is_empty() || transactional && claim.member_id.is_empty()) {
             return Ok(());
+        }
+        if consumers.members.get(claim.member_id).is_some_and(|member| member.classic.is_some()) {
+            return consumers.classic_member(claim).map(drop);
         }
         match (consumers.check_epoch(claim.member_id, claim.generation), committer) {
             (Ok(()) | Err(ErrorCode::STALE_MEMBER_EPOCH), Committer::Classic) => Err(ErrorCode::UNSUPPORTED_VERSION),
@@ -307,12 +360,29 @@ impl GroupShard {
     }
 }
 
+fn upgrade(classic: &Membership, find: impl Fn(&str) -> Option<Match>) -> Result<ConsumerGroup, Refusal> {
+    let roster = classic.roster();
+    let problem = "the group's classic members need their own assignor; stop them all before changing group.protocol";
+    match roster.protocol_type.as_str() {
+        // Only then is it known who holds what.
+        CONSUMER if !classic.is_stable() => {
+            return Err(TRY_AGAIN.because("the group's classic members are rebalancing"));
+        }
+        CONSUMER => ConsumerGroup::upgraded(&roster, find),
+        _ => None,
+    }
+    .ok_or_else(|| ErrorCode::GROUP_ID_NOT_FOUND.because(problem))
+}
+
 /// The records that turn `before` into `next`.
 fn differences(now_ms: i64, group: &Arc<str>, before: &ConsumerGroup, next: &ConsumerGroup) -> Vec<Record<GroupShard>> {
     let key = |id: &String| Key::Member(Arc::clone(group), id.clone());
     let gone = before.members.keys().filter(|id| !next.members.contains_key(*id)).map(|id| (key(id), None));
     let changed = next.members.iter().filter(|(id, member)| before.members.get(*id) != Some(member));
-    let changed = changed.map(|(id, member)| (key(id), Some(Value::Member(Arc::clone(member)))));
+    let changed = changed.map(|(id, member)| match member.classic.clone() {
+        Some(profile) => (key(id), Some(Value::ClassicMember(Arc::clone(member), profile))),
+        None => (key(id), Some(Value::Member(Arc::clone(member)))),
+    });
     let header = (before.header != next.header).then(|| Value::Header(next.header.clone(), now_ms));
     gone.chain(changed).chain(header.map(|header| (Key::Header(Arc::clone(group)), Some(header)))).collect()
 }

@@ -12,7 +12,7 @@ use crate::api::*;
 use crate::types::Offset;
 use crate::wire::ErrorCode;
 
-fn joining(member_id: &str) -> Request {
+pub(super) fn joining(member_id: &str) -> Request {
     Request {
         group: GROUP.to_owned(),
         member_id: member_id.to_owned(),
@@ -24,7 +24,7 @@ fn joining(member_id: &str) -> Request {
 }
 
 /// Sends a heartbeat, and makes `member` the next, which owns what it was told to. Returns how many partitions that is.
-async fn beat(client: &mut Client, member: &mut Request) -> Result<usize, ErrorCode> {
+pub(super) async fn beat(client: &mut Client, member: &mut Request) -> Result<usize, ErrorCode> {
     let response: Response = client.call(&API, member).await;
     ok(response.error)?;
     (member.epoch, member.rebalance_timeout_ms, member.names, member.pattern) = (response.epoch, -1, None, None);
@@ -34,19 +34,23 @@ async fn beat(client: &mut Client, member: &mut Request) -> Result<usize, ErrorC
     Ok(member.owned.iter().flatten().map(|topic| topic.partitions.len()).sum())
 }
 
-fn commit_request(member_id: &str, generation: i32) -> offset_commit::Request {
+pub(super) fn commit_request(member_id: &str, generation: i32) -> offset_commit::Request {
     let partitions = vec![offset_commit::PartitionOffset { offset: Offset(7), ..Default::default() }];
     let topics = vec![offset_commit::TopicOffsets { name: "t".to_owned(), partitions }];
     let (group, member_id) = (GROUP.to_owned(), member_id.to_owned());
     offset_commit::Request { group, generation, member_id, topics, ..Default::default() }
 }
 
-async fn commit(client: &mut Client, version: i16, request: &offset_commit::Request) -> Result<(), ErrorCode> {
+pub(super) async fn commit(
+    client: &mut Client,
+    version: i16,
+    request: &offset_commit::Request,
+) -> Result<(), ErrorCode> {
     let response: offset_commit::Response = client.call_version(&offset_commit::API, version, request).await;
     ok(response.topics[0].partitions[0].error)
 }
 
-async fn describe(client: &mut Client) -> consumer_group_describe::Group {
+pub(super) async fn describe(client: &mut Client) -> consumer_group_describe::Group {
     use consumer_group_describe::*;
     let request = Request { groups: vec![GROUP.to_owned()], include_operations: false };
     client.call::<Response>(&API, &request).await.groups.remove(0)
@@ -167,7 +171,7 @@ async fn offsets_need_the_current_epoch_and_are_deleted_only_when_unread() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_group_changes_protocol_only_while_empty_and_keeps_its_offsets() {
+async fn consumers_and_other_members_take_turns_in_a_group_and_keep_its_offsets() {
     let (lab, mut client) = Lab::start().await;
     let mut member = joining("a");
     beat(&mut client, &mut member).await.unwrap();

@@ -8,6 +8,7 @@ mod encryption;
 mod fairness;
 mod groups;
 mod log_life;
+mod mixed_groups;
 mod power_loss;
 mod records;
 mod security;

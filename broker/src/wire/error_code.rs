@@ -16,6 +16,7 @@ impl ErrorCode {
     pub(crate) const MESSAGE_TOO_LARGE: Self = Self(10);
     pub(crate) const OFFSET_METADATA_TOO_LARGE: Self = Self(12);
     pub(crate) const NETWORK_EXCEPTION: Self = Self(13);
+    pub(crate) const COORDINATOR_LOAD_IN_PROGRESS: Self = Self(14);
     pub(crate) const COORDINATOR_NOT_AVAILABLE: Self = Self(15);
     pub(crate) const NOT_COORDINATOR: Self = Self(16);
     pub(crate) const INVALID_TOPIC: Self = Self(17);

@@ -7,6 +7,8 @@
 //! A decision returns the group's next state and changes nothing, so one that cannot be stored has no effect.
 
 mod assignors;
+mod classic;
+pub(crate) mod embedded;
 mod sessions;
 mod subscription;
 
@@ -22,6 +24,7 @@ pub(crate) use assignors::Assignor;
 pub(super) use sessions::Sessions;
 pub(crate) use subscription::{Match, Subscription};
 
+use super::roster::Profile;
 use crate::types::{PartitionId, Uuid};
 use crate::wire::{ErrorCode, Refusal};
 
@@ -50,6 +53,9 @@ pub(crate) struct Member {
     pub(crate) assigned: Partitions,
     /// Taken from it, and held until it confirms.
     revoking: Partitions,
+    /// Its last JoinGroup, if it speaks the classic protocol. The record has it beside the member.
+    #[serde(skip)]
+    pub(crate) classic: Option<Arc<Profile>>,
 }
 
 /// A heartbeat. `None` means "as before".
@@ -64,6 +70,10 @@ pub(crate) struct Beat {
     pub(crate) rebalance_timeout: Option<Duration>,
     pub(crate) assignor: Option<Assignor>,
     pub(crate) owned: Option<Partitions>,
+    /// The JoinGroup that it stands for.
+    pub(crate) classic: Option<Arc<Profile>>,
+    /// That JoinGroup came without a member id.
+    pub(crate) is_restart: bool,
 }
 
 #[derive(Debug, Default)]
@@ -104,6 +114,15 @@ impl ConsumerGroup {
         member.epoch == self.header.epoch && member.revoking.is_empty() && member.assigned == member.target
     }
 
+    /// Whether the next move is the member's. A classic one learns its target only by joining again.
+    fn waits_for(&self, member: &Member) -> bool {
+        !member.revoking.is_empty() || member.classic.is_some() && member.epoch != self.header.epoch
+    }
+
+    fn has_grown(&self, matches: &[Match]) -> bool {
+        matches.iter().any(|it| self.header.sizes.get(&it.id).is_none_or(|size| *size < it.size))
+    }
+
     /// The one that most members ask for.
     pub(crate) fn assignor(&self) -> Assignor {
         let votes = |assignor| self.members.values().filter(|member| member.assignor == Some(assignor)).count();
@@ -117,7 +136,12 @@ impl ConsumerGroup {
             let Member { instance_id, rack, client_id, client_host, subscription, topics, .. } = &**member;
             let texts = [instance_id, rack, &subscription.pattern].into_iter().flatten();
             let texts = texts.chain([id, client_id, client_host]).chain(&subscription.names);
-            id_bytes + texts.map(|text| text.len() + 2).sum::<usize>() + (topics.len() + 4) * ITEM
+            let plain = id_bytes + texts.map(|text| text.len() + 2).sum::<usize>() + (topics.len() + 4) * ITEM;
+            // A profile repeats the member's ids.
+            plain
+                + member.classic.as_ref().map_or(0, |profile| {
+                    plain + profile.protocols.iter().map(|(name, bytes)| name.len() + bytes.len() + ITEM).sum::<usize>()
+                })
         });
         let partitions = self.header.sizes.values().map(|size| (2 * *size as usize + 1) * ITEM);
         2 * id_bytes + members.sum::<usize>() + partitions.sum::<usize>()
@@ -141,11 +165,9 @@ impl ConsumerGroup {
         match holder {
             None if beat.epoch == JOIN => Ok(None),
             None => Err(ErrorCode::UNKNOWN_MEMBER_ID.because("the group has no such member")),
-            Some((id, member)) if own.is_some() || beat.epoch == JOIN && member.epoch == STEP_OUT => {
-                Ok(Some((id, member)))
-            }
+            Some((id, member)) if own.is_some() || beat.succeeds(member) => Ok(Some((id, member))),
             Some((id, _)) => {
-                let is_join = beat.epoch == JOIN;
+                let is_join = beat.epoch == JOIN && beat.classic.is_none();
                 let code = if is_join { ErrorCode::UNRELEASED_INSTANCE_ID } else { ErrorCode::FENCED_INSTANCE_ID };
                 Err(code.because(format!("member {id} holds this instance id")))
             }
@@ -171,13 +193,16 @@ impl ConsumerGroup {
             }
             _ => {}
         }
+        if beat.classic.as_ref().is_some_and(|it| self.shared_protocol(it, sender.map(|(id, _)| id)).is_none()) {
+            return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL.into());
+        }
         let before = sender.map(|(_, member)| member);
         let member = before.cloned().unwrap_or_default().updated(beat, subscription, matches);
         let wants_the_same = before.is_some_and(|before| {
             (&before.subscription, &before.topics, before.assignor)
                 == (&member.subscription, &member.topics, member.assignor)
         });
-        let has_grown = matches.iter().any(|it| self.header.sizes.get(&it.id).is_none_or(|size| *size < it.size));
+        let has_grown = self.has_grown(matches);
 
         let (mut next, id) = (Cow::Borrowed(self), &beat.member_id);
         if let Some((predecessor, _)) = sender.filter(|(holder, _)| *holder != id) {
@@ -309,9 +334,20 @@ impl Member {
             client_host: beat.client_host.clone(),
             rebalance_timeout: beat.rebalance_timeout.unwrap_or(self.rebalance_timeout),
             assignor: beat.assignor.or(self.assignor.filter(|_| beat.epoch != JOIN)),
+            classic: beat.classic.clone(),
             subscription,
             topics: matches.iter().map(|found| found.id).collect(),
             ..self
+        }
+    }
+}
+
+impl Beat {
+    /// Whether it may take the place of the member that has its instance id. A classic member never steps out.
+    fn succeeds(&self, holder: &Member) -> bool {
+        match self.classic {
+            Some(_) => self.is_restart,
+            None => self.epoch == JOIN && (holder.epoch == STEP_OUT || holder.classic.is_some()),
         }
     }
 }

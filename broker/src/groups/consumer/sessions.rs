@@ -9,7 +9,7 @@ use super::ConsumerGroup;
 
 struct Session {
     last_heard: Instant,
-    /// The epoch in which it was told to give partitions up, and when.
+    /// The epoch in which it was told to give partitions up or to join again, and when.
     revoking_since: Option<(i32, Instant)>,
 }
 
@@ -21,7 +21,7 @@ impl Sessions {
         let Some(member) = group.members.get(id) else { return };
         let earlier = self.0.get(id).and_then(|session| session.revoking_since);
         let since = earlier.filter(|(epoch, _)| *epoch == member.epoch).unwrap_or((member.epoch, now));
-        let revoking_since = (!member.revoking.is_empty()).then_some(since);
+        let revoking_since = group.waits_for(member).then_some(since);
         self.0.insert(id.to_owned(), Session { last_heard: now, revoking_since });
     }
 
@@ -35,6 +35,7 @@ impl Sessions {
                 continue;
             };
             let is_stuck = revoking_since.is_some_and(|(_, since)| since + member.rebalance_timeout <= now);
+            let session = member.classic.as_ref().map_or(session, |profile| profile.session_timeout);
             if is_stuck || *last_heard + session <= now {
                 overdue.push(id.clone());
             }

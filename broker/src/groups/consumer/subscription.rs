@@ -31,6 +31,12 @@ pub(crate) struct Match {
     pub(crate) is_by_pattern: bool,
 }
 
+impl Match {
+    pub(crate) fn of(topic: &Topic, is_by_pattern: bool) -> Self {
+        Self { id: topic.id, name: topic.name.clone(), size: topic.placements.len() as i32, is_by_pattern }
+    }
+}
+
 impl Subscription {
     /// Takes the parts that a heartbeat has. An empty pattern ends the earlier one.
     pub(crate) fn updated(mut self, names: Option<Vec<String>>, pattern: Option<String>) -> Result<Self, Refusal> {
@@ -51,18 +57,12 @@ impl Subscription {
 
     /// The pattern must match a whole name, and sees only the topics that its sender may describe.
     pub(crate) fn matches(&self, topics: &Topics, may_describe: impl Fn(&str) -> bool) -> Result<Vec<Match>, Refusal> {
-        let found = |topic: &Topic, is_by_pattern| Match {
-            id: topic.id,
-            name: topic.name.clone(),
-            size: topic.placements.len() as i32,
-            is_by_pattern,
-        };
         let named = self.names.iter().filter_map(|name| topics.named(name).ok());
-        let mut matches: Vec<_> = named.map(|topic| found(&topic, false)).collect();
+        let mut matches: Vec<_> = named.map(|topic| Match::of(&topic, false)).collect();
         if let Some(pattern) = &self.pattern {
             let pattern = compile(pattern, ["^(?:", ")$"])?;
             let fitting = topics.all().into_iter().filter(|topic| pattern.is_match(topic.name.as_bytes()));
-            matches.extend(fitting.filter(|topic| may_describe(&topic.name)).map(|topic| found(&topic, true)));
+            matches.extend(fitting.filter(|topic| may_describe(&topic.name)).map(|topic| Match::of(&topic, true)));
         }
         Ok(matches)
     }
