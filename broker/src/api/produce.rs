@@ -10,7 +10,7 @@ use trift_config::broker::limits::USUAL_REQUEST_BYTES;
 
 use super::first_batches::Turn;
 use super::{Api, Call, Reply, bounded_wait};
-use crate::batch::Batch;
+use crate::batch::{Batch, Rejection};
 use crate::capacity::Kind;
 use crate::partition::Commit;
 use crate::topics::Topic;
@@ -77,7 +77,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
             let overtaking = turn
                 .filter(|turn| (starts_from_zero && !turn.is_first()) || failed.is_overtaken_by(&name, index, *turn));
             let appended = append(call, &topic, data, transactional_id.as_deref(), overtaking).await;
-            let outcome = appended.as_ref().map_or_else(|refusal| refusal.code, |_| ErrorCode::NONE);
+            let outcome = appended.as_ref().map_or_else(|rejection| rejection.refusal.code, |_| ErrorCode::NONE);
             turn.inspect(|turn| failed.note(&name, index, *turn, outcome));
             appends.push((index, turn, appended));
         }
@@ -85,7 +85,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
     }
     // With `acks=0` nothing is answered, and a closed connection is the only way to tell of an error.
     if acks == 0
-        && let Some(refusal) =
+        && let Some(Rejection { refusal, .. }) =
             pending.iter().flat_map(|(_, appends)| appends).find_map(|(.., append)| append.as_ref().err())
     {
         let reason = refusal.message.as_deref().unwrap_or("see Kafka's error codes");
@@ -98,11 +98,21 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
             for (index, turn, appended) in appends {
                 partitions.push(match confirm(index, appended, deadline).await {
                     Ok(result) => result,
-                    Err(Refusal { code, message }) => {
+                    Err(Rejection { refusal: Refusal { code, message }, culprits }) => {
                         if let Some(turn) = turn.filter(|_| code == ErrorCode::REQUEST_TIMED_OUT) {
                             failed.note(&name, index, turn, code);
                         }
-                        PartitionResult { index, error: code, error_message: message, ..Default::default() }
+                        // Only the first repeats the reason, or the answer could dwarf the request.
+                        let mut reason = message.clone();
+                        let blame = |index| RecordError { index, message: reason.take() };
+                        let record_errors = culprits.into_iter().map(blame).collect();
+                        PartitionResult {
+                            index,
+                            error: code,
+                            error_message: message,
+                            record_errors,
+                            ..Default::default()
+                        }
                     }
                 });
             }
@@ -119,7 +129,7 @@ async fn append(
     data: PartitionData,
     transactional_id: Option<&str>,
     overtaking: Option<Turn>,
-) -> Result<Appended, Refusal> {
+) -> Result<Appended, Rejection> {
     let (node, topic) = (call.node, topic.as_ref().map_err(|code| *code)?);
     let partition = node.topics.replica(topic, data.index)?;
     let batch = check(call, topic, data.records).await?;
@@ -131,7 +141,9 @@ async fn append(
     if let Some(Turn { producer, .. }) = overtaking
         && !partition.knows_producer(producer.id)?
     {
-        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because("an earlier batch has yet to be sent again"));
+        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+            .because("an earlier batch has yet to be sent again")
+            .into());
     }
     let append_time_ms = topic.config.uses_append_time().then(|| node.env.clock.unix_ms());
     let batch = match append_time_ms {
@@ -153,11 +165,11 @@ async fn append(
     Ok(Appended { base_offset, append_time_ms, log_start_offset: partition.bounds().start, commit })
 }
 
-async fn check(call: &Call<'_>, topic: &Topic, bytes: Bytes) -> Result<Batch, Refusal> {
+async fn check(call: &Call<'_>, topic: &Topic, bytes: Bytes) -> Result<Batch, Rejection> {
     let (size, limit) = (bytes.len(), topic.config.max_batch_bytes());
     if size > limit {
         let message = format!("the batch has {size} bytes, and the topic's max.message.bytes allows {limit}");
-        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(message));
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(message).into());
     }
     let keys_required = topic.config.is_compacted();
     if size <= USUAL_REQUEST_BYTES && !Batch::is_compressed(&bytes) {
@@ -166,15 +178,15 @@ async fn check(call: &Call<'_>, topic: &Topic, bytes: Bytes) -> Result<Batch, Re
     // Even a small batch can take long to decompress, so that happens off the async workers, as for a huge one.
     let _turn = call.client.tenant.turn(Kind::Decompressions).await;
     let checked = call.node.env.disk.run(move || Ok(Batch::from_client(bytes, keys_required))).await;
-    checked.unwrap_or_else(|_| Err(ErrorCode::INVALID_RECORD.because("the batch cannot be decompressed")))
+    checked.unwrap_or_else(|_| Err(ErrorCode::INVALID_RECORD.because("the batch cannot be decompressed").into()))
 }
 
 /// Waits for the commit.
 async fn confirm(
     index: i32,
-    appended: Result<Appended, Refusal>,
+    appended: Result<Appended, Rejection>,
     deadline: Instant,
-) -> Result<PartitionResult, Refusal> {
+) -> Result<PartitionResult, Rejection> {
     let Appended { base_offset, append_time_ms, log_start_offset, commit } = appended?;
     timeout_at(deadline, commit.wait()).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))?;
     let append_time_ms = append_time_ms.unwrap_or(-1);

@@ -61,9 +61,41 @@ fn invalid(problem: &str) -> Refusal {
     ErrorCode::INVALID_RECORD.because(problem)
 }
 
+/// With more keyless records than this, a refusal names none. It is librdkafka's default for a whole batch.
+const MAX_CULPRITS: usize = 10_000;
+
+/// Why a batch is refused.
+#[derive(Debug)]
+pub(crate) struct Rejection {
+    pub(crate) refusal: Refusal,
+    /// The places of the records at fault, if the others may be sent again (KIP-467).
+    pub(crate) culprits: Vec<i32>,
+}
+
+impl<T: Into<Refusal>> From<T> for Rejection {
+    fn from(refusal: T) -> Self {
+        Self { refusal: refusal.into(), culprits: Vec::new() }
+    }
+}
+
 impl Batch {
     /// Checks everything a consumer will rely on, down to each record. Slow if `is_compressed`.
-    pub(crate) fn from_client(bytes: Bytes, keys_required: bool) -> Result<Self, Refusal> {
+    pub(crate) fn from_client(bytes: Bytes, keys_required: bool) -> Result<Self, Rejection> {
+        let mut culprits = Vec::new();
+        let batch = Self::checked(bytes, |record| {
+            if keys_required && record.key.is_none() && culprits.len() <= MAX_CULPRITS {
+                culprits.push(record.offset_delta as i32);
+            }
+        })?;
+        match culprits.len() {
+            0 => return Ok(batch),
+            1..=MAX_CULPRITS => {}
+            _ => culprits.clear(),
+        }
+        Err(Rejection { refusal: invalid("a compacted topic takes only records with a key"), culprits })
+    }
+
+    fn checked(bytes: Bytes, mut inspect: impl FnMut(&Record<'_>)) -> Result<Self, Refusal> {
         if bytes.get(at::MAGIC).is_some_and(|magic| *magic < MAGIC) {
             let advice = "message formats 0 and 1 are not supported: set the client to Kafka 0.11 or later";
             return Err(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.because(advice));
@@ -78,9 +110,7 @@ impl Batch {
             if record.offset_delta != count {
                 return Err(invalid("the records' offsets are not consecutive"));
             }
-            if keys_required && record.key.is_none() {
-                return Err(invalid("a compacted topic takes only records with a key"));
-            }
+            inspect(&record);
             count += 1;
             max_timestamp = max_timestamp.max(record.timestamp);
             Ok(())

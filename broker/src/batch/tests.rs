@@ -98,7 +98,7 @@ fn decompression_stops_at_its_limit() {
 
 #[test]
 fn unsound_batches_are_refused_by_name() {
-    let code = |bytes: Bytes| Batch::from_client(bytes, false).unwrap_err().code;
+    let code = |bytes: Bytes| Batch::from_client(bytes, false).unwrap_err().refusal.code;
     let set = |at: usize, byte: u8| code(changed(|bytes| bytes[at] = byte));
     assert_eq!(set(at::MAGIC, 1), ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT);
     assert_eq!(set(at::ATTRIBUTES + 1, LOG_APPEND_TIME as u8), ErrorCode::INVALID_TIMESTAMP);
@@ -116,7 +116,7 @@ fn unsound_batches_are_refused_by_name() {
     let mut flipped = sound.to_vec();
     flipped[at::RECORDS + 7] ^= 1;
     assert_eq!(code(flipped.into()), ErrorCode::CORRUPT_MESSAGE);
-    assert_eq!(Batch::from_client(sound, true).unwrap_err().code, ErrorCode::INVALID_RECORD);
+    assert_eq!(Batch::from_client(sound, true).unwrap_err().refusal.code, ErrorCode::INVALID_RECORD);
 }
 
 #[test]

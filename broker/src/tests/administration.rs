@@ -154,7 +154,7 @@ fn a_stamped_batch_gives_its_time_to_every_record_through_compaction() {
     });
     assert_eq!((read, times), (Ok(()), vec![777; 3]));
     // A producer's batch is refused for the bit only after its checksum has passed.
-    let refusal = crate::batch::Batch::from_client(plain(&["a"]).stamped(777).into_bytes(), false).unwrap_err();
+    let refusal = crate::batch::Batch::from_client(plain(&["a"]).stamped(777).into_bytes(), false).unwrap_err().refusal;
     assert_eq!(refusal.code, ErrorCode::INVALID_TIMESTAMP);
 }
 

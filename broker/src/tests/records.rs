@@ -207,3 +207,18 @@ async fn a_topic_that_uses_append_time_answers_with_the_time_that_it_stored() {
         assert_eq!(response.topics[0].partitions[0].append_time_ms, if stored > 0 { stored } else { -1 });
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_compacted_topic_names_the_records_that_lack_a_key() {
+    use crate::api::produce::*;
+    let (_lab, mut client) = Lab::start().await;
+    client.create("c", 1, &[("cleanup.policy", "compact")]).await.unwrap();
+    for (count, expected) in [(3, vec![0, 1, 2]), (10_001, Vec::new())] {
+        let partitions = vec![PartitionData { index: 0, records: plain(&vec!["x"; count]).into_bytes() }];
+        let request =
+            Request { acks: -1, topics: vec![TopicData { name: "c".into(), partitions }], ..Default::default() };
+        let result = client.call::<Response>(&API, &request).await.topics.remove(0).partitions.remove(0);
+        let culprits: Vec<_> = result.record_errors.iter().map(|error| error.index).collect();
+        assert_eq!((result.error, culprits), (ErrorCode::INVALID_RECORD, expected));
+    }
+}
