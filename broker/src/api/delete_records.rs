@@ -1,5 +1,7 @@
 //! DeleteRecords. It answers once the new first offset is committed. The files go later, on each replica.
 
+use std::time::Duration;
+
 use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Call, bounded_wait};
@@ -10,6 +12,9 @@ use crate::wire::{ErrorCode, message};
 pub(crate) const API: Api = Api { key: 21, name: "DeleteRecords", versions: 0..=2, flexible_from: 2 };
 
 const HIGH_WATERMARK: Offset = Offset(-1);
+
+/// Kafka trims whatever the timeout, which only bounds the wait for followers. So clients send 0.
+const MIN_WAIT: Duration = Duration::from_secs(5);
 
 message! {
     struct Request { topics: Vec<TopicTarget>, timeout_ms: i32 }
@@ -22,7 +27,7 @@ message! {
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let deadline = Instant::now() + bounded_wait(request.timeout_ms);
+    let deadline = Instant::now() + bounded_wait(request.timeout_ms).max(MIN_WAIT);
     let mut targets = Vec::new();
     for topic in &request.topics {
         targets.extend(topic.partitions.iter().map(|target| (&topic.name, target)));

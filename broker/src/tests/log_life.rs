@@ -51,7 +51,7 @@ async fn offset_at(client: &mut Client, timestamp: i64) -> i64 {
 async fn delete_before(client: &mut Client, index: i32, offset: i64) -> Result<i64, ErrorCode> {
     use delete_records::*;
     let partitions = vec![PartitionTarget { index, offset: Offset(offset) }];
-    let request = Request { topics: vec![TopicTarget { name: "t".to_owned(), partitions }], timeout_ms: 30_000 };
+    let request = Request { topics: vec![TopicTarget { name: "t".to_owned(), partitions }], timeout_ms: 0 };
     let result = client.call::<Response>(&API, &request).await.topics[0].partitions.remove(0);
     ok(result.error).map(|()| result.low_watermark.0)
 }
