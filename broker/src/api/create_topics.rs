@@ -1,5 +1,6 @@
 //! CreateTopics. It answers once the topics can be written to, whatever the request's timeout.
 
+use futures::future::join_all;
 use trift_config::broker::limits::MAX_PARTITIONS;
 
 use super::describe_configs::source;
@@ -55,6 +56,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
             }
         });
     }
+    // Only now, so that all the topics elect their leaders at once.
+    let created = response.topics.iter().filter(|topic| !request.validate_only && topic.error == ErrorCode::NONE);
+    join_all(created.map(|topic| call.node.topics.await_leaders(topic.id, 0..topic.partitions))).await;
     response
 }
 
@@ -63,7 +67,7 @@ async fn create(node: &Node, topic: NewTopic, validate_only: bool) -> Result<Top
     let config = TopicConfig::parse(topic.configs.into_iter().map(|setting| (setting.name, setting.value)))?;
     let Created { id, partitions, copies } = match validate_only {
         true => node.topics.validate(&topic.name, layout, config.clone()).await?,
-        false => node.topics.create(&topic.name, layout, config.clone()).await?,
+        false => node.topics.register_topic(&topic.name, layout, config.clone()).await?,
     };
     let config = config.under(&node.topics.defaults());
     let configs = config.describe().map(|setting| Effective {

@@ -1,4 +1,4 @@
-//! JoinGroup. A group's first join does not wait for more members.
+//! JoinGroup. By default a group's first join does not wait for more members.
 
 use bytes::Bytes;
 use trift_config::broker::limits::{MAX_GROUP_PROTOCOLS, MAX_ID_BYTES, MAX_SESSION_TIMEOUT, MIN_SESSION_TIMEOUT};

@@ -9,6 +9,7 @@
 //! Subscriptions and assignments are opaque bytes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -64,6 +65,9 @@ pub(super) struct Membership {
     members: Vec<Member>,
     /// Ids that were handed out and have not come back, with their expiry.
     offered_ids: BTreeMap<String, Instant>,
+    /// How long the rebalance that ends its emptiness waits for each further member.
+    pub(super) initial_delay: Duration,
+    gathers_until: Option<Instant>,
 }
 
 impl Membership {
@@ -75,7 +79,7 @@ impl Membership {
         let members =
             members.map(|(profile, assignment)| Member { profile, assignment, last_heard: now, waiting: None });
         let members = members.collect();
-        Self { phase, generation, protocol_type, protocol, leader, members, offered_ids: BTreeMap::new() }
+        Self { phase, generation, protocol_type, protocol, leader, members, ..Self::default() }
     }
 
     /// Picks up a generation that the broker assigned, and asks the members to assign for themselves again.
@@ -190,6 +194,13 @@ impl Membership {
             effects.answers.push((ticket, Ok(Roster { former_leader, ..self.join_answer(index) })));
             return Ok(());
         }
+        if place.is_none() && (self.is_empty() || self.gathers_until.is_some()) {
+            let deadline = match self.phase {
+                Phase::Joining { deadline } => deadline,
+                _ => now + profile.rebalance_timeout,
+            };
+            self.gathers_until = Some(deadline.min(now + self.initial_delay));
+        }
         self.protocol_type = protocol_type;
         let index = place.unwrap_or(self.members.len());
         let member = Member { profile, assignment: Bytes::new(), last_heard: now, waiting: None };
@@ -267,7 +278,8 @@ impl Membership {
     }
 
     fn finish_join_if_all_wait(&mut self, now: Instant, effects: &mut Effects) {
-        if self.members.iter().any(|member| member.waiting.is_none()) {
+        self.gathers_until = self.gathers_until.filter(|until| now < *until && !self.is_empty());
+        if self.gathers_until.is_some() || self.members.iter().any(|member| member.waiting.is_none()) {
             return;
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
@@ -380,7 +392,7 @@ impl Membership {
         self.members.retain(|member| {
             member.waiting.is_some() || !is_overdue && now < member.last_heard + member.profile.session_timeout
         });
-        if self.members.len() < count {
+        if self.members.len() < count || self.gathers_until.is_some() {
             self.start_rebalance(now, effects);
             self.finish_join_if_all_wait(now, effects);
         }

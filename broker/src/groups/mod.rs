@@ -180,8 +180,10 @@ impl Groups {
         if self.shard(group).await?.with(|turn| Ok(turn.machine.has_consumers(group)))? {
             return self.join_consumers(group, (protocol_type, profile, arrival), topics, may_describe).await;
         }
+        let initial_delay = topics.initial_rebalance_delay();
         let convert = |turn: &mut Turn<'_, GroupShard>| turn.write(None, turn.machine.make_classic(group)?);
         self.park(group, convert, |membership, ticket, effects| {
+            membership.initial_delay = initial_delay;
             membership.join(Instant::now(), ticket, (protocol_type, profile), arrival, effects)
         })
         .await

@@ -117,3 +117,16 @@ async fn a_group_is_listed_and_described_and_can_be_deleted_once_empty() {
         "Dead"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_an_initial_delay_the_first_members_share_a_generation() {
+    let (lab, mut first) = Lab::start().await;
+    super::administration::alter(&mut first, (4, ""), &[(0, "group.initial.rebalance.delay.ms", "3000")])
+        .await
+        .unwrap();
+    let join = async |mut client: Client, after_s| {
+        sleep(Duration::from_secs(after_s)).await;
+        client.call_version::<join_group::Response>(&join_group::API, 0, &join_request(10_000)).await.generation
+    };
+    assert_eq!(tokio::join!(join(first, 0), join(lab.client(), 2), join(lab.client(), 4)), (1, 1, 1));
+}

@@ -161,10 +161,21 @@ impl Topics {
 
     /// Returns once every live node knows the topic and it can be written to, unless that takes unusually long.
     pub(crate) async fn create(&self, name: &str, layout: Layout, config: TopicConfig) -> Result<Created, Refusal> {
+        let created = self.register_topic(name, layout, config).await?;
+        self.await_leaders(created.id, 0..created.partitions as i32).await;
+        Ok(created)
+    }
+
+    /// As `create`, but its partitions may still be electing their leaders.
+    pub(crate) async fn register_topic(
+        &self,
+        name: &str,
+        layout: Layout,
+        config: TopicConfig,
+    ) -> Result<Created, Refusal> {
         let id = self.env.random.uuid();
         let created = self.ask_controller(&CreateTopic { id: Some(id), name: name.to_owned(), layout, config }).await?;
         self.broadcast(Observe { topic: id, is_deleted: false }).await;
-        self.await_leaders(id, 0..created.partitions as i32).await;
         tracing::debug!("created topic {name} with {} partitions", created.partitions);
         Ok(created)
     }
@@ -206,6 +217,10 @@ impl Topics {
 
     pub(crate) fn settings_of(&self, owner: &Owner) -> Vec<Described> {
         tuning::describe(owner, &self.view.read().tunings)
+    }
+
+    pub(crate) fn initial_rebalance_delay(&self) -> Duration {
+        tuning::initial_delay(self.peers.id(), &self.view.read().tunings)
     }
 
     pub(crate) fn pace_of(&self, group: &str) -> Pace {

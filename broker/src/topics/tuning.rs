@@ -11,6 +11,7 @@ use crate::wire::{ErrorCode, Refusal};
 
 const SESSION: &str = "consumer.session.timeout.ms";
 const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+const INITIAL_DELAY: &str = "group.initial.rebalance.delay.ms";
 const MAX_SESSION_MS: i64 = MAX_SESSION_TIMEOUT.as_millis() as i64;
 
 /// Under KIP-848 the broker chooses both. The session is Kafka's. The interval is shorter than Kafka's, since a member
@@ -26,8 +27,9 @@ const fn threads(default: i64) -> Kind {
     Kind::Int { default, min: 1, max: i32::MAX as i64 }
 }
 
-/// These tune parts of Kafka that this broker lacks. They are only checked and stored, so that tools can set them.
 const OF_BROKERS: &[(&str, Kind)] = &[
+    (INITIAL_DELAY, Kind::Int { default: 0, min: 0, max: MAX_SESSION_MS }),
+    // The rest tune parts of Kafka that this broker lacks. They are only checked and stored, so that tools can set them.
     ("background.threads", threads(10)),
     ("follower.replication.throttled.rate", RATE),
     ("leader.replication.throttled.rate", RATE),
@@ -108,6 +110,12 @@ impl Tuning {
         };
         Pace { session: duration(SESSION), heartbeat: duration(HEARTBEAT) }
     }
+}
+
+/// How long an empty classic group at `node` waits for further members.
+pub(super) fn initial_delay(node: i32, tunings: &BTreeMap<Owner, Tuning>) -> Duration {
+    let set = [Owner::Broker(node), Owner::AllBrokers].iter().find_map(|it| tunings.get(it)?.0.get(INITIAL_DELAY));
+    Duration::from_millis(set.and_then(|value| value.parse().ok()).unwrap_or(0))
 }
 
 /// Each of `owner`'s settings, defaults included.
