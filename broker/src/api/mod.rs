@@ -266,7 +266,8 @@ pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Repl
         return Reply::HangUp;
     }
     let call = Call { node, client, client_id: std::mem::take(&mut header.client_id), version, access };
-    let routed = route(&call, &header, reader.into_rest()).await;
+    // Boxed, or the handlers' futures nest within the connection's beyond the compiler's recursion limit.
+    let routed = Box::pin(route(&call, &header, reader.into_rest())).await;
     routed.unwrap_or_else(|problem| Reply::Close(format!("its {} request is malformed: {problem}", api.name)))
 }
 

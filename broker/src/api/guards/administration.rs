@@ -8,8 +8,6 @@ use crate::security::Resource as On;
 use crate::wire::ErrorCode;
 
 const STATUS_ACTION: i8 = 0;
-/// Kafka's number for a group as the owner of settings.
-const GROUP: i8 = 32;
 
 fn owner_of_settings(kind: i8, name: &str) -> On<'_> {
     match kind {
