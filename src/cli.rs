@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
@@ -13,10 +14,11 @@ use trift_config::processor::ProcessorSettings;
 
 use crate::admin::access::{AclAction, UserAction};
 use crate::admin::cluster::ClusterAction;
+use crate::admin::savepoint::SavepointAction;
 use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
 
-/// A tebibyte: more than any machine gives a cache, and small enough to count in bytes.
-const MAX_STATE_CACHE_MIB: u64 = 1 << 20;
+/// Up to a tebibyte, which is small enough to count in bytes.
+const MEMORY_MIB: RangeInclusive<u64> = 16..=1 << 20;
 
 #[derive(Debug, Parser)]
 #[command(name = "trift", version, about, max_term_width = 120)]
@@ -50,6 +52,9 @@ pub(crate) enum Command {
     /// Look at a cluster of brokers, and take nodes out of it
     #[command(subcommand)]
     Cluster(ClusterAction),
+    /// Copy savepoints to and from folders
+    #[command(subcommand)]
+    Savepoint(SavepointAction),
     /// Manage the users who log in with a password
     #[command(subcommand)]
     User(UserAction),
@@ -214,7 +219,7 @@ pub(crate) struct JobFlags {
     /// Scripts to deploy at start, each under its file stem, or folders of *.sql files
     #[arg(value_name = "JOB.sql")]
     pub(crate) paths: Vec<PathBuf>,
-    /// Let a script that differs from the stored job of its name replace that job and its state
+    /// Let a script change the stored job of its name even if that drops state or repeats output
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
@@ -281,10 +286,9 @@ pub(crate) struct ProcessorFlags {
     /// A folder under which deployed jobs may read files. Repeat it for several [default: none]
     #[arg(long, value_name = "DIR")]
     file_root: Vec<PathBuf>,
-    /// The memory for job state. What does not fit is read from disk
-    #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_STATE_CACHE_MIB))]
-    #[arg(default_value_t = ProcessorSettings::default().state_cache_mib)]
-    state_cache_mib: usize,
+    /// The memory for all jobs. State that does not fit is read from disk [default: half of what the process may use]
+    #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(MEMORY_MIB))]
+    memory_mib: Option<usize>,
 }
 
 impl ProcessorFlags {
@@ -295,7 +299,7 @@ impl ProcessorFlags {
             http_addr: self.http_addr,
             http_security: security.http(),
             file_roots: self.file_root,
-            state_cache_mib: self.state_cache_mib,
+            memory_mib: self.memory_mib,
             ..ProcessorSettings::default()
         }
     }

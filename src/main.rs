@@ -44,6 +44,7 @@ fn main() -> ExitCode {
         Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
         Command::Cluster(action) => admin::cluster::run(action),
+        Command::Savepoint(action) => admin::savepoint::run(action),
         Command::User(action) => admin::access::user(action),
         Command::Acl(action) => admin::access::acl(action),
     };

@@ -64,6 +64,12 @@ impl Admin {
         self.query(|consumer, timeout| describe(consumer.client(), &names, timeout))
     }
 
+    /// Every partition of those of the named topics that exist.
+    pub fn partitions<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<Vec<Partition>> {
+        let topics = self.describe(names)?;
+        Ok(topics.iter().flat_map(|(name, it)| (0..it.partitions as i32).map(|at| Partition::new(name, at))).collect())
+    }
+
     /// Creates those that are missing, and describes them all.
     pub fn ensure_topics(&self, wanted: &[TopicSpec]) -> Result<BTreeMap<String, TopicFacts>> {
         let describe = || self.describe(wanted.iter().map(|spec| &spec.name));

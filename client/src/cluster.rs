@@ -112,6 +112,13 @@ pub struct Error {
 }
 
 impl Error {
+    pub(crate) const OUT_OF_RANGE: &str = "that offset is not in the log: its records were deleted";
+
+    /// Whether a reader's offset has left the log.
+    pub fn is_out_of_range(&self) -> bool {
+        self.cause == Self::OUT_OF_RANGE
+    }
+
     pub(crate) fn new(action: impl Display, cause: impl Display) -> Self {
         Self { action: action.to_string(), cause: cause.to_string() }
     }

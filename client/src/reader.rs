@@ -18,6 +18,9 @@ use rdkafka::types::{RDKafkaMessage, RDKafkaQueue, RDKafkaRespErr};
 use crate::admin::{offsets_in, partition_list};
 use crate::cluster::{Cluster, Context, Error, Partition, Result};
 
+/// What the library allocates for each record, besides its bytes.
+const RECORD_BYTES: usize = 400;
+
 pub struct Reader {
     queue: NonNull<RDKafkaQueue>,
     consumer: BaseConsumer,
@@ -49,10 +52,11 @@ unsafe impl Send for Reader {}
 
 impl Reader {
     /// Starts reading each partition at its offset. `wake` is called, on another thread, when records have come after
-    /// a fetch that gave fewer than it asked for.
+    /// a fetch that gave fewer than it asked for. What is fetched ahead takes roughly `memory_bytes` at most.
     pub fn new(
         cluster: &Cluster,
         from: Vec<(Partition, i64)>,
+        memory_bytes: usize,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
         let mut config = cluster.config();
@@ -68,7 +72,10 @@ impl Reader {
             .set("enable.partition.eof", "true")
             .set("fetch.queue.backoff.ms", "10")
             .set("fetch.error.backoff.ms", "50")
-            .set("queued.max.messages.kbytes", "32768");
+            // Half is for the queue, and half for the answer that fills it.
+            .set("queued.max.messages.kbytes", (memory_bytes >> 11).clamp(256, 32 << 10).to_string())
+            .set("queued.min.messages", (memory_bytes / 2 / RECORD_BYTES).clamp(1_000, 100_000).to_string())
+            .set("fetch.max.bytes", (memory_bytes / 4).clamp(1_000_000, 50 << 20).to_string());
         let mut consumer: BaseConsumer = config.create().to("create a Kafka client")?;
         consumer.set_nonempty_callback(wake);
         let assignment = partition_list(from.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
@@ -175,7 +182,7 @@ impl Reader {
         });
         match RDKafkaErrorCode::from(raw.err) {
             AllBrokersDown | BrokerTransportFailure | OperationTimedOut | Resolve => Ok(()),
-            AutoOffsetReset => Err(Error::new(what, "that offset is not in the log: its records were deleted")),
+            AutoOffsetReset => Err(Error::new(what, Error::OUT_OF_RANGE)),
             other => Err(Error::new(what, other)),
         }
     }

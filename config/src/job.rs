@@ -9,6 +9,9 @@ pub const KEY_GROUPS: usize = 256;
 /// A shard needs at least one key group.
 pub const MAX_SHARDS: usize = KEY_GROUPS;
 
+/// Warm copies of each shard.
+pub const MAX_STANDBYS: usize = 4;
+
 /// An encoded grouping or primary key. The local store takes keys of up to 64 KiB.
 pub const MAX_KEY_BYTES: usize = 60 << 10;
 

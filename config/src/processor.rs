@@ -19,10 +19,10 @@ pub struct ProcessorSettings {
     pub advertise_http: Option<String>,
     /// The folders under which deployed jobs may read files. With none, they may read no file.
     pub file_roots: Vec<PathBuf>,
-    /// The memory for job state, in MiB. What does not fit is read from the data folder.
-    pub state_cache_mib: usize,
-    /// Whether a job file that differs from the stored job of its name replaces that job and its state,
-    /// instead of failing the start.
+    /// The memory for all jobs, in MiB. State that does not fit is read from the data folder. `None` takes half of what
+    /// the process may use.
+    pub memory_mib: Option<usize>,
+    /// Whether a job file may change the stored job of its name in a way that drops state or repeats output.
     pub replace: bool,
 }
 
@@ -36,7 +36,7 @@ impl Default for ProcessorSettings {
             http_security: HttpSecurity::default(),
             advertise_http: None,
             file_roots: Vec::new(),
-            state_cache_mib: 256,
+            memory_mib: None,
             replace: false,
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod cluster;
+pub(crate) mod savepoint;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};

@@ -22,6 +22,7 @@ const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 pub struct Tokens {
     admin: Vec<Vec<u8>>,
     read: Vec<Vec<u8>>,
+    own: Option<HeaderValue>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,11 +52,18 @@ impl Tokens {
     /// Blocks.
     pub fn load(settings: &HttpSecurity) -> Result<Self, SettingError> {
         let load =
-            |flag, path: &Option<PathBuf>| path.as_ref().map_or(Ok(Vec::new()), |it| files::read(flag, it, digests));
-        Ok(Self {
-            admin: load("--http-admin-token-file", &settings.admin_token_file)?,
-            read: load("--http-read-token-file", &settings.read_token_file)?,
-        })
+            |flag, path: &Option<PathBuf>| path.as_ref().map_or(Ok(Vec::new()), |it| files::read(flag, it, listed));
+        let admin = load("--http-admin-token-file", &settings.admin_token_file)?;
+        let read = load("--http-read-token-file", &settings.read_token_file)?;
+        let mut own = read.first().or(admin.first()).and_then(|it| HeaderValue::try_from(format!("Bearer {it}")).ok());
+        own.iter_mut().for_each(|header| header.set_sensitive(true));
+        let digests = |tokens: &[String]| tokens.iter().map(|token| fingerprint(token)).collect();
+        Ok(Self { admin: digests(&admin), read: digests(&read), own })
+    }
+
+    /// The `Authorization` with which a node asks its peers how they are: the first token with the fewest rights.
+    pub fn own(&self) -> Option<HeaderValue> {
+        self.own.clone()
     }
 
     pub fn are_required(&self) -> bool {
@@ -80,7 +88,7 @@ fn fingerprint(token: &str) -> Vec<u8> {
     digest(&SHA256, token.as_bytes()).as_ref().to_vec()
 }
 
-fn digests(path: &Path) -> Result<Vec<Vec<u8>>, Problem> {
+fn listed(path: &Path) -> Result<Vec<String>, Problem> {
     let text = files::text(path)?;
     let tokens: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let is_sound = |token: &&str| token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
@@ -89,7 +97,7 @@ fn digests(path: &Path) -> Result<Vec<Vec<u8>>, Problem> {
             format!("it needs a token a line, of at least {MIN_TOKEN_BYTES} ASCII characters and no spaces").into()
         );
     }
-    Ok(tokens.into_iter().map(fingerprint).collect())
+    Ok(tokens.into_iter().map(String::from).collect())
 }
 
 fn shown_token(headers: &HeaderMap) -> Option<String> {

@@ -21,29 +21,40 @@ const METADATA: i16 = 3;
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;
 
-trait Stream: Read + Write {}
+trait Stream: Read + Write + Send {}
 
-impl<T: Read + Write> Stream for T {}
+impl<T: Read + Write + Send> Stream for T {}
 
-pub(crate) struct Connection(Box<dyn Stream>);
+pub(crate) struct Connection {
+    stream: Box<dyn Stream>,
+    /// The same socket, below any encryption.
+    socket: TcpStream,
+}
 
 impl Connection {
     pub(crate) fn open(cluster: &Cluster, address: &str) -> io::Result<Self> {
+        Self::open_within(cluster, address, ANSWER_TIMEOUT)
+    }
+
+    /// `patience` is for each answer.
+    pub(crate) fn open_within(cluster: &Cluster, address: &str, patience: Duration) -> io::Result<Self> {
         let mut stream = Err(io::Error::other("the name has no address"));
         for socket in address.to_socket_addrs()? {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(&socket, CONNECT_TIMEOUT));
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&socket, CONNECT_TIMEOUT.min(patience)));
         }
         let stream = stream?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        let mut connection = Self(match &cluster.tls {
+        stream.set_read_timeout(Some(patience))?;
+        let socket = stream.try_clone()?;
+        let stream: Box<dyn Stream> = match &cluster.tls {
             None => Box::new(stream),
             Some(tls) => {
                 let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
                 Box::new(StreamOwned::new(ClientConnection::new(tls.clone(), name).map_err(io::Error::other)?, stream))
             }
-        });
+        };
+        let mut connection = Self { stream, socket };
         if let Some(login) = &cluster.security.login {
             connection.log_in(login)?;
         }
@@ -52,7 +63,7 @@ impl Connection {
 
     /// To the first of the cluster's servers that answers a request which needs a login.
     pub(crate) fn to_any(cluster: &Cluster) -> io::Result<Self> {
-        let (mut failures, no_topics) = (Vec::new(), Request::plain(METADATA, 1).count(0));
+        let (mut failures, no_topics) = (Vec::new(), Request::plain(METADATA, 4).count(0).i8(0));
         for address in cluster.servers().split(',') {
             match Self::open(cluster, address).and_then(|mut it| it.call(&no_topics, |_| Some(())).map(|()| it)) {
                 Ok(connection) => return Ok(connection),
@@ -62,18 +73,22 @@ impl Connection {
         Err(io::Error::other(format!("no broker answers ({})", failures.join("; "))))
     }
 
+    pub(crate) fn set_patience(&self, patience: Duration) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(patience))
+    }
+
     pub(crate) fn call<T>(
         &mut self,
         request: &Request,
         read: impl FnOnce(&mut Fields<'_>) -> Option<T>,
     ) -> io::Result<T> {
         let foreign = || io::Error::other("its answer cannot be read: check --brokers and --kafka-security");
-        self.0.write_all(&request.frame()).and_then(|()| self.0.flush()).map_err(explain)?;
+        self.stream.write_all(&request.frame()).and_then(|()| self.stream.flush()).map_err(explain)?;
         let mut length = [0; 4];
-        self.0.read_exact(&mut length).map_err(explain)?;
+        self.stream.read_exact(&mut length).map_err(explain)?;
         let length = Some(u32::from_be_bytes(length) as usize).filter(|length| *length <= MAX_ANSWER_BYTES);
         let mut frame = vec![0; length.ok_or_else(foreign)?];
-        self.0.read_exact(&mut frame).map_err(explain)?;
+        self.stream.read_exact(&mut frame).map_err(explain)?;
         request.answer(&frame).and_then(|mut fields| read(&mut fields)).ok_or_else(foreign)
     }
 

@@ -1,5 +1,6 @@
 //! What a job computes: operators, and what is known of each one's rows. Shuffles follow from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
@@ -119,6 +120,17 @@ pub struct View {
     pub key: Option<Vec<usize>>,
 }
 
+/// When an operator's keys leave its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    /// The watermark frees them.
+    UntilClosed,
+    /// Only a time to live frees them, which is the runner's to enforce.
+    UntilExpired,
+    /// Nothing reads them any more.
+    Retired,
+}
+
 #[derive(Debug)]
 pub(crate) enum Operator {
     Source(Source),
@@ -140,6 +152,8 @@ pub(crate) enum Operator {
     },
     View(View),
     Sink,
+    /// It served only outputs that the job no longer has.
+    Retired,
 }
 
 #[derive(Debug)]
@@ -313,6 +327,37 @@ impl Graph {
     /// The most shuffles that a record can cross.
     pub fn depth(&self) -> usize {
         self.nodes.iter().map(|node| node.depth).max().unwrap_or(0)
+    }
+
+    /// Retires every node that none of `outputs` depends on. The others keep their places and their state.
+    pub fn retain(&mut self, outputs: impl IntoIterator<Item = NodeId>) {
+        let needed: BTreeSet<_> = outputs.into_iter().flat_map(|output| self.lineage(output)).collect();
+        for (_, node) in self.nodes.iter_mut().enumerate().filter(|(place, _)| !needed.contains(&NodeId(*place))) {
+            (node.operator, node.input, node.depth) = (Operator::Retired, None, 0);
+        }
+    }
+
+    /// The node, and those that its rows have passed through.
+    pub fn lineage(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(node), |node| self.nodes[node.0].input)
+    }
+
+    /// How long the node keeps its keys, if it keeps any.
+    pub fn retention(&self, node: NodeId) -> Option<Retention> {
+        match &self.nodes[node.0].operator {
+            Operator::Aggregate(Aggregate { window: Some(_), .. }) => Some(Retention::UntilClosed),
+            Operator::Aggregate(_)
+            | Operator::Normalize { .. }
+            | Operator::CountedUpserts { .. }
+            | Operator::View(_) => Some(Retention::UntilExpired),
+            Operator::Retired => Some(Retention::Retired),
+            _ => None,
+        }
+    }
+
+    /// The operators that may have stored keys.
+    pub fn keyed_state(&self) -> impl Iterator<Item = (OperatorId, Retention)> {
+        self.nodes.iter().enumerate().filter_map(|(place, node)| Some((node.id, self.retention(NodeId(place))?)))
     }
 
     /// Whether rows change shard on their way into this node.

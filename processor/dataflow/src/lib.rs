@@ -12,6 +12,7 @@ mod graph;
 mod key_table;
 mod operators;
 mod progress;
+mod reshard;
 mod shard;
 mod shuffle;
 mod state;
@@ -24,10 +25,12 @@ pub use effects::{Effects, Reject, RejectKind};
 pub use error::Error;
 pub use expression::{Expr, Expression};
 pub use graph::{
-    Aggregate, AggregateCall, AggregateFunction, EventTime, Graph, NodeId, OperatorId, Source, Tumble, Unnest, View,
+    Aggregate, AggregateCall, AggregateFunction, EventTime, Graph, NodeId, OperatorId, Retention, Source, Tumble,
+    Unnest, View,
 };
 pub use operators::{CountedRow, Prepared};
 pub use progress::{Activity, Progress, WatermarkMerger};
+pub use reshard::Watermarks;
 pub use shard::{Durability, Shard};
-pub use shuffle::{Message, Payload, shard_of};
+pub use shuffle::{Message, Payload, shard_of, shard_of_group};
 pub use state::{Changes, Entry, Keyspace, Store};

@@ -123,6 +123,15 @@ impl WatermarkMerger {
         bytes
     }
 
+    /// The stored form of a merger whose inputs are all active at `watermark`.
+    pub(crate) fn all_at(watermark: i64, inputs: usize) -> Vec<u8> {
+        Self { inputs: vec![Progress::active(watermark); inputs], watermark, ..Self::new(0, Duration::ZERO) }.encode()
+    }
+
+    pub(crate) fn watermark_in(stored: &[u8]) -> Result<i64> {
+        Progress::decode(stored.get(..Progress::ENCODED_LEN).unwrap_or_default()).map(|merged| merged.watermark)
+    }
+
     /// Inputs that were idle may have got records since.
     pub(crate) fn restore(&mut self, bytes: &[u8], now: Duration) -> Result<()> {
         let stored = bytes.chunks(Progress::ENCODED_LEN).map(Progress::decode).collect::<Result<Vec<_>>>()?;

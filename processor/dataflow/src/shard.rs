@@ -21,6 +21,8 @@ pub struct Durability {
     /// The most groups that one operator's closing windows emit in one step. A large group counts as several.
     pub fired_per_step: usize,
     pub idle_timeout: Duration,
+    /// The runner deletes keys that have not been written for a while, and then calls [`Shard::limit_caches`] with 0.
+    pub keys_expire: bool,
 }
 
 /// A runner repeats a *step*: any number of [`push`](Self::push), [`advance`](Self::advance) and
@@ -98,6 +100,9 @@ impl Shard {
     /// Takes a message from shard `from`. `now` is the runner's monotonic time, and matters only for idleness.
     pub fn receive(&mut self, from: usize, message: Message, now: Duration) -> Result<()> {
         let position = self.graph.nodes.iter().position(|node| node.id == message.operator);
+        if position.is_some_and(|position| matches!(self.graph.nodes[position].operator, Operator::Retired)) {
+            return Ok(());
+        }
         let target = position.and_then(|position| Some((NodeId(position), self.exchanges[position].as_mut()?)));
         let (node, exchange) = target.ok_or(Error::Damaged("a shuffled message is for no operator of this job"))?;
         exchange.receive(from, message.payload, now, &mut Rejects { node, list: &mut self.effects.rejects })
@@ -126,9 +131,9 @@ impl Shard {
         self.exchanges.iter_mut().flatten().for_each(|exchange| exchange.doubt_idleness(now));
     }
 
-    /// Empties a durable shard's caches if they hold more than `bytes`. Call it only between steps.
+    /// Empties a durable shard's caches if they hold `bytes` or more. Call it only between steps.
     pub fn limit_caches(&mut self, bytes: usize) {
-        if self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum::<usize>() > bytes {
+        if self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum::<usize>() >= bytes {
             self.exchanges.iter_mut().flatten().for_each(Exchange::evict);
         }
     }

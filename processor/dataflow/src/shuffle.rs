@@ -34,7 +34,11 @@ pub(crate) fn key_group(key: &[u8]) -> u8 {
 
 /// The shard, among `shards`, that owns an encoded key.
 pub fn shard_of(key: &[u8], shards: usize) -> usize {
-    usize::from(key_group(key)) * shards / KEY_GROUPS
+    shard_of_group(key_group(key), shards)
+}
+
+pub fn shard_of_group(key_group: u8, shards: usize) -> usize {
+    usize::from(key_group) * shards / KEY_GROUPS
 }
 
 pub(crate) fn binary_column(rows: &RecordBatch, column: usize) -> Result<&BinaryArray> {

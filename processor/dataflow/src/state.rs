@@ -80,6 +80,15 @@ impl Changes {
         self.write(key_group(key), keyspace, key, value);
     }
 
+    /// The bytes of all keys and values.
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
@@ -100,11 +109,19 @@ impl Changes {
 pub(crate) struct Backing {
     pub(crate) keyspace: Keyspace,
     pub(crate) store: Option<Arc<dyn Store>>,
+    /// Then, as in Flink, an unchanged result is sent again to keep its copies alive, and the retraction of what has
+    /// expired is ignored.
+    pub(crate) keys_expire: bool,
 }
 
 impl Backing {
     pub(crate) fn is_durable(&self) -> bool {
         self.store.is_some()
+    }
+
+    /// Whether something that has occurred `count` times, net of retractions, belongs in the state.
+    pub(crate) fn keeps(&self, count: i64) -> bool {
+        count > 0 || (count < 0 && !self.keys_expire)
     }
 
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -125,7 +142,7 @@ impl Backing {
 
 /// An ordered map over the store that also sees the current step's own writes.
 pub(crate) struct StateMap {
-    backing: Backing,
+    pub(crate) backing: Backing,
     written: BTreeMap<Vec<u8>, (u8, Option<Vec<u8>>)>,
 }
 

@@ -22,26 +22,47 @@ pub(crate) fn plan(sql: &str) -> Result<Plan, SqlError> {
 impl Admission {
     pub(crate) fn admit(&self, sql: &str) -> Result<Plan, SqlError> {
         let mut plan = plan(sql)?;
-        let trusted = self.trusted_scripts.contains(&plan.canonical_text);
+        self.check(&plan, &plan)?;
+        self.add_notices(&mut plan);
+        Ok(plan)
+    }
+
+    /// `plan` is `script`, or a part of the job that `script` was last deployed as.
+    pub(crate) fn check(&self, plan: &Plan, script: &Plan) -> Result<(), SqlError> {
+        let is_trusted = |file: &Path| {
+            let reads = |spec: &SourceSpec| matches!(spec, SourceSpec::Files { path, .. } if path == file);
+            self.trusted_scripts.contains(&script.canonical_text) && script.sources.iter().any(|it| reads(&it.spec))
+        };
         for source in &plan.sources {
             let refuse = |message| SqlError { position: source.position, message };
             match &source.spec {
-                SourceSpec::Topics { topics, client, .. } => {
-                    topics.iter().try_for_each(|topic| check_topic(topic)).map_err(refuse)?;
-                    plan.notices.extend(self.servers_notice(client, source.position));
+                SourceSpec::Topics { topics, .. } => {
+                    topics.iter().try_for_each(|it| check_topic(it)).map_err(refuse)?
                 }
-                SourceSpec::Files { path, .. } if !trusted => self.check_path(path).map_err(refuse)?,
+                SourceSpec::Files { path, .. } if !is_trusted(path) => self.check_path(path).map_err(refuse)?,
                 SourceSpec::Files { .. } => {}
                 SourceSpec::Generated(spec) => drop(Generator::new(spec, 0).map_err(refuse)?),
             }
         }
         for sink in &plan.sinks {
-            if let SinkSpec::Topic { topic, client, .. } = &sink.spec {
+            if let SinkSpec::Topic { topic, .. } = &sink.spec {
                 check_topic(topic).map_err(|message| SqlError { position: sink.position, message })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn add_notices(&self, plan: &mut Plan) {
+        for source in &plan.sources {
+            if let SourceSpec::Topics { client, .. } = &source.spec {
+                plan.notices.extend(self.servers_notice(client, source.position));
+            }
+        }
+        for sink in &plan.sinks {
+            if let SinkSpec::Topic { client, .. } = &sink.spec {
                 plan.notices.extend(self.servers_notice(client, sink.position));
             }
         }
-        Ok(plan)
     }
 
     /// The answer is the same for a path that does not exist, so that it tells nothing of files outside the roots.

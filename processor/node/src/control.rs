@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
 use trift_client::{Admin, Appender, Cluster, Mark, Partition, Reader, TopicSpec};
 
-use crate::catalog::{Catalog, Change, Placement};
+use crate::catalog::{Catalog, Change};
 use crate::job::internal_settings;
-use crate::worker::{Stop, waker};
+use crate::worker::{Stop, Worker, waker};
 
 const TOPIC: &str = "_trift.jobs";
+const READER_BYTES: usize = 4 << 20;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node that starts reads up to the end that it was given. Were a record before that end dropped in favour of one
 /// after it, the node would take the job or the placement for absent.
@@ -22,41 +24,50 @@ pub(crate) struct Control {
     pub(crate) admin: Admin,
     appender: Appender,
     partition: Partition,
-    own_placement: Placement,
     /// `None` until the topic has been read to its end once.
     catalog: Mutex<Option<Arc<Catalog>>>,
     changed: Condvar,
+    /// Told of each change, for those that cannot block.
+    news: watch::Sender<()>,
     /// When the topic's end was last asked for, and the answer.
     last_end: Mutex<Option<(Instant, Result<i64, trift_client::Error>)>>,
 }
 
 impl Control {
-    pub(crate) fn new(cluster: Cluster, http_addr: String) -> Result<Self, trift_client::Error> {
+    pub(crate) fn new(cluster: Cluster, news: watch::Sender<()>) -> Result<Self, trift_client::Error> {
         Ok(Self {
             admin: Admin::new(&cluster)?,
             appender: Appender::new(&cluster)?,
             cluster,
             partition: Partition::new(TOPIC, 0),
-            own_placement: Placement { node: rand::random(), http_addr },
+            news,
             catalog: Mutex::new(None),
             changed: Condvar::new(),
             last_end: Mutex::new(None),
         })
     }
 
-    /// Keeps the catalog current until it fails or is stopped.
-    pub(crate) fn follow(&self, stop: &Stop) -> Result<()> {
+    /// Keeps the catalog current for as long as the worker lives.
+    pub(crate) fn start(self: &Arc<Self>) -> std::io::Result<Worker> {
+        let control = self.clone();
+        Worker::spawn("control".into(), move |stop| {
+            let explain = |error| control.cluster.obstacle().unwrap_or(error);
+            stop.retry(|| control.follow(stop), |error| tracing::warn!("waiting for the brokers: {}", explain(error)));
+        })
+    }
+
+    fn follow(&self, stop: &Stop) -> Result<()> {
         let mut settings = internal_settings();
         settings.push(("cleanup.policy", "compact".into()));
         settings.push(("min.compaction.lag.ms", COMPACTION_LAG.as_millis().to_string()));
         self.admin.ensure_topics(&[TopicSpec { name: TOPIC.into(), partitions: Some(1), settings }])?;
         let (start, end) = (self.offset(Mark::Start)?, self.offset(Mark::HighWatermark)?);
-        let mut reader = Reader::new(&self.cluster, vec![(self.partition.clone(), start)], waker())?;
+        let mut reader = Reader::new(&self.cluster, vec![(self.partition.clone(), start)], READER_BYTES, waker())?;
         let (mut catalog, mut published) = (Catalog::default(), None);
         while !stop.is_asked() {
             let fetched = reader.fetch(256)?;
             for record in fetched.records() {
-                if !catalog.apply(record.key().unwrap_or_default(), record.value()) {
+                if catalog.apply(record.key().unwrap_or_default(), record.value()).is_none() {
                     tracing::warn!(
                         "ignoring the record at offset {} of {TOPIC}, which is not of this release",
                         record.offset()
@@ -69,6 +80,7 @@ impl Control {
             if catalog.position >= end && published.replace(catalog.position) != Some(catalog.position) {
                 *self.catalog.lock() = Some(Arc::new(catalog.clone()));
                 self.changed.notify_all();
+                self.news.send_replace(());
             }
             if drained {
                 std::thread::park_timeout(Duration::from_secs(1));
@@ -84,6 +96,11 @@ impl Control {
         catalog.clone().filter(|catalog| wanted(catalog))
     }
 
+    /// The catalog as far as it has been read. A process that wakes from a pause may be far behind.
+    pub(crate) fn latest(&self) -> Arc<Catalog> {
+        self.catalog.lock().clone().unwrap_or_default()
+    }
+
     /// A catalog with every change that was acknowledged before this call. Calls that overlap share their requests.
     pub(crate) fn current(&self) -> Result<Arc<Catalog>> {
         let arrived = Instant::now();
@@ -96,28 +113,20 @@ impl Control {
         self.reach(end?)
     }
 
-    /// As `current`, if the shards are still this node's. A process that wakes from a pause cannot know that by itself.
-    pub(crate) fn confirm_placement(&self) -> Result<Arc<Catalog>> {
-        let catalog = self.current()?;
-        match &catalog.placement {
-            _ if self.is_placed_here(&catalog) => Ok(catalog),
-            Some(other) => bail!("the processor at {} has the jobs, as it started after this one", other.http_addr),
-            None => bail!("no processor has the jobs yet"),
+    /// Makes the change, unless its subject has changed since `seen`. After an error the outcome is unknown.
+    pub(crate) fn swap(&self, seen: &Catalog, change: &Change<'_>) -> Result<bool> {
+        let proposal = seen.propose(change)?;
+        let offset = self.appender.append(&self.partition, proposal.key.as_bytes(), Some(&proposal.value))?;
+        Ok(self.reach(offset + 1)?.has_accepted(&proposal))
+    }
+
+    /// Lets compaction drop the records that no longer count.
+    pub(crate) fn collect_garbage(&self, catalog: &Catalog) -> Result<()> {
+        let mut end = 0;
+        for key in &catalog.garbage {
+            end = self.appender.append(&self.partition, key.as_bytes(), None)? + 1;
         }
-    }
-
-    pub(crate) fn is_placed_here(&self, catalog: &Catalog) -> bool {
-        catalog.newer_format.is_none() && catalog.placement.as_ref() == Some(&self.own_placement)
-    }
-
-    pub(crate) fn claim_placement(&self) -> Result<Arc<Catalog>> {
-        self.write(&Change::Place(&self.own_placement))
-    }
-
-    /// Gives a catalog that includes the change.
-    pub(crate) fn write(&self, change: &Change<'_>) -> Result<Arc<Catalog>> {
-        let (key, value) = change.encode()?;
-        self.reach(self.appender.append(&self.partition, key.as_bytes(), value.as_deref())? + 1)
+        self.reach(end).map(drop)
     }
 
     fn reach(&self, position: i64) -> Result<Arc<Catalog>> {

@@ -4,16 +4,22 @@
 
 mod admission;
 mod catalog;
+mod cluster;
+mod commands;
 mod control;
+mod crash;
 mod job;
+mod memory;
 mod names;
 mod node;
 mod processor;
 mod query;
 mod rest;
+mod savepoint_files;
 mod shard;
 mod store;
 mod supervisor;
 mod worker;
 
 pub use processor::{JobFile, Processor, StartError};
+pub use savepoint_files::{export_savepoint, import_savepoint};

@@ -1,12 +1,16 @@
 //! The names that a job has on the broker and on disk. Stored jobs depend on them.
 
+use serde::{Deserialize, Serialize};
+use trift_client::Partition;
+
 /// Every internal topic begins with this, and no job's SQL may name one.
 pub(crate) const INTERNAL_PREFIX: &str = "_trift.";
 
 /// It leaves room for a generation and a suffix within Kafka's 249 characters.
 const MAX_JOB_NAME_LEN: usize = 200;
 
-pub(crate) fn check_job_name(name: &str) -> Result<(), String> {
+/// `of` says what is being named.
+pub(crate) fn check_name(of: &str, name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     if name.len() <= MAX_JOB_NAME_LEN
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -15,7 +19,7 @@ pub(crate) fn check_job_name(name: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "a job's name starts with a letter or digit, and has up to {MAX_JOB_NAME_LEN} ASCII letters, digits, `-`, `_` and `.`"
+        "a {of}'s name starts with a letter or digit, and has up to {MAX_JOB_NAME_LEN} ASCII letters, digits, `-`, `_` and `.`"
     ))
 }
 
@@ -24,8 +28,8 @@ pub(crate) fn group(job: &str) -> String {
     format!("trift.{job}")
 }
 
-/// One life of a job. A job that is replaced, or deleted and deployed again, shares nothing with its former self.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// One life of a part of a job. A part that is rescaled, replayed or deployed anew shares nothing with its former self.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Generation {
     pub(crate) job: String,
     /// Random, so that a disk's state is never taken for that of a job on another cluster.
@@ -35,6 +39,10 @@ pub(crate) struct Generation {
 impl Generation {
     pub(crate) fn changelog_topic(&self) -> String {
         self.name("changelog")
+    }
+
+    pub(crate) fn changelog(&self, shard: usize) -> Partition {
+        Partition::new(&self.changelog_topic(), shard as i32)
     }
 
     pub(crate) fn shuffle_topic(&self) -> String {
@@ -52,6 +60,11 @@ impl Generation {
 
     fn name(&self, suffix: &str) -> String {
         format!("{INTERNAL_PREFIX}{}.{:016x}.{suffix}", self.job, self.id)
+    }
+
+    /// The inverse of `shard`.
+    pub(crate) fn and_shard(name: &str) -> Option<(Self, usize)> {
+        Some((Self::owning(name)?, name.rsplit_once(".shard-")?.1.parse().ok()?))
     }
 
     /// The generation that an internal topic or a local store belongs to.
@@ -86,10 +99,10 @@ mod tests {
     #[test]
     fn the_longest_job_name_makes_legal_topics() {
         let job = "j".repeat(MAX_JOB_NAME_LEN);
-        assert!(check_job_name(&job).is_ok());
+        assert!(check_name("job", &job).is_ok());
         assert!(Generation { job, id: u64::MAX }.changelog_topic().len() <= 249);
         for name in ["", "..", "_trift", "a/b", "größe", &"j".repeat(MAX_JOB_NAME_LEN + 1)] {
-            assert!(check_job_name(name).is_err(), "{name}");
+            assert!(check_name("job", name).is_err(), "{name}");
         }
     }
 }

@@ -7,21 +7,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trift_client::Cluster;
 use trift_config::processor::ProcessorSettings;
-use trift_sql::{Plan, SqlError};
-use trift_trust::HttpPort;
+use trift_sql::SqlError;
+use trift_trust::{HttpPort, Tokens};
 
 use crate::admission::{self, Admission};
+use crate::cluster::{self, Peers};
+use crate::commands::{Deployment, Refusal};
 use crate::control::Control;
-use crate::names::check_job_name;
-use crate::node::{Node, Refusal, judge};
+use crate::memory::Budget;
+use crate::names::{Generation, check_name};
+use crate::node::Node;
 use crate::rest::{self, MetricsSource};
 use crate::store::LocalState;
 use crate::supervisor::supervise;
-use crate::worker::Worker;
+use crate::worker::{Stop, Worker};
 
 /// A stop that takes longer is cut short. That loses nothing: the next start goes on from the last commit.
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
@@ -72,8 +76,8 @@ pub struct Processor {
     http_addr: SocketAddr,
     http: JoinHandle<()>,
     stop_http: DropGuard,
-    supervisor: Worker,
-    follower: Worker,
+    /// Each group stops before the next.
+    workers: [Vec<Worker>; 3],
 }
 
 impl Processor {
@@ -90,46 +94,49 @@ impl Processor {
         let (http_addr, listener) =
             bound.map_err(|cause| StartError::Listen { addr: settings.http_addr.clone(), cause })?;
         let (replace, port) = (settings.replace, HttpPort::load(&settings.http_security).map_err(other)?);
-        let (node, jobs) = spawn_blocking(move || open(&settings, http_addr, jobs)).await.map_err(other)??;
+        let membership = cluster::Membership::new(&settings, http_addr);
+        let (tokens, files) = (port.tokens(), jobs.clone());
+        let node = spawn_blocking(move || open(&settings, &tokens, &files)).await.map_err(other)??;
 
         let stop_http = CancellationToken::new();
         let more_metrics: MetricsSource = more_metrics.map(Arc::from);
         let routes = rest::routes(node.clone(), more_metrics, port.tokens(), http_addr.ip().is_loopback());
         let http = tokio::spawn(port.serve(listener, routes, stop_http.clone()));
+        tokio::spawn(stop_http.clone().run_until_cancelled_owned(cluster::poll_peers(node.clone())));
         let stop_http = stop_http.drop_guard();
 
-        let followed = node.clone();
-        let follower = Worker::spawn("control".into(), move |stop| {
-            let explain = |error| followed.control.cluster.obstacle().unwrap_or(error);
-            stop.retry(
-                || followed.control.follow(stop),
-                |error| tracing::warn!("waiting for the brokers: {}", explain(error.to_string())),
-            );
-        });
-        let follower = follower.map_err(other)?;
+        let follower = node.control.start().map_err(other)?;
         // Waits are short, so that a caller that gives up leaves no thread behind.
         while !blocking(&node, |node| node.control.wait_for(Duration::from_millis(200), |_| true).is_some()).await? {}
-        blocking(&node, move |node| take_over(node, &jobs, replace)).await??;
+        blocking(&node, move |node| deploy(node, &jobs, replace)).await??;
 
-        let mut running = node.running.subscribe();
-        let supervisor = Worker::spawn("supervisor".into(), move |stop| supervise(&node, stop)).map_err(other)?;
-        running.wait_for(|running| running.position.is_some()).await.map_err(other)?;
-        Ok(Self { http_addr, http, stop_http, supervisor, follower })
+        let working = vec![
+            spawn(&node, "supervisor", supervise)?,
+            spawn(&node, "placer", cluster::place_shards)?,
+            spawn(&node, "janitor", cluster::tidy_up)?,
+            spawn(&node, "speed", cluster::measure_speed)?,
+        ];
+        // It leaves the group only once its shards have committed, so that their heirs need abort nothing.
+        let member = spawn(&node, "membership", |node, stop| membership.keep(node, stop))?;
+        let mut news = node.news.subscribe();
+        while node.peers.members().is_empty() {
+            news.changed().await.map_err(other)?;
+        }
+        Ok(Self { http_addr, http, stop_http, workers: [working, vec![member], vec![follower]] })
     }
 
     pub fn http_addr(&self) -> SocketAddr {
         self.http_addr
     }
 
-    /// Lets each shard commit the step that it is in.
+    /// Lets each shard commit the step that it is in, and hands the shards over to the other nodes.
     pub async fn shutdown(self) {
-        let Self { http, stop_http, supervisor, follower, .. } = self;
+        let Self { http, stop_http, workers, .. } = self;
         drop(stop_http);
         let (done, stopped) = tokio::sync::oneshot::channel();
         // A plain thread, as the runtime would wait for a blocking task beyond the timeout.
         std::thread::spawn(move || {
-            Worker::stop_all([supervisor]);
-            Worker::stop_all([follower]);
+            workers.into_iter().for_each(Worker::stop_all);
             let _ = done.send(());
         });
         if tokio::time::timeout(STOP_TIMEOUT, stopped).await.is_err() {
@@ -137,6 +144,11 @@ impl Processor {
         }
         http.abort();
     }
+}
+
+fn spawn(node: &Arc<Node>, name: &str, work: impl FnOnce(&Arc<Node>, &Stop) + Send + 'static) -> Result<Worker, StartError> {
+    let node = node.clone();
+    Worker::spawn(name.into(), move |stop| work(&node, stop)).map_err(other)
 }
 
 async fn blocking<T: Send + 'static>(
@@ -147,48 +159,50 @@ async fn blocking<T: Send + 'static>(
     spawn_blocking(move || work(&node)).await.map_err(other)
 }
 
-type PlannedFiles = Vec<(JobFile, Plan)>;
-
 /// Everything that can fail without the brokers.
-fn open(
-    settings: &ProcessorSettings,
-    http_addr: SocketAddr,
-    jobs: Vec<JobFile>,
-) -> Result<(Arc<Node>, PlannedFiles), StartError> {
+fn open(settings: &ProcessorSettings, tokens: &Tokens, jobs: &[JobFile]) -> Result<Arc<Node>, StartError> {
     let real_root =
         |path: &PathBuf| path.canonicalize().map_err(|cause| StartError::FileRoot { path: path.clone(), cause });
     let file_roots = settings.file_roots.iter().map(real_root).collect::<Result<_, _>>()?;
     let mut admission = Admission { brokers: settings.brokers.clone(), file_roots, trusted_scripts: Vec::new() };
-    let mut planned = PlannedFiles::new();
-    for job in jobs {
-        let twin = planned.iter().any(|(other, _)| other.name == job.name);
-        let named = if twin { Err("two files have that name".into()) } else { check_job_name(&job.name) };
+    for (place, job) in jobs.iter().enumerate() {
+        let twin = jobs[..place].iter().any(|other| other.name == job.name);
+        let named = if twin { Err("two files have that name".into()) } else { check_name("job", &job.name) };
         named.map_err(|rule| StartError::JobName { job: job.name.clone(), rule })?;
         let in_job = |error| StartError::Sql { job: job.name.clone(), error };
-        admission.trusted_scripts.push(admission::plan(&job.sql).map_err(in_job)?.canonical_text);
-        let plan = admission.admit(&job.sql).map_err(in_job)?;
-        planned.push((job, plan));
+        let plan = admission::plan(&job.sql).map_err(in_job)?;
+        admission.trusted_scripts.push(plan.canonical_text.clone());
+        admission.check(&plan, &plan).map_err(in_job)?;
     }
-    let state = LocalState::open(&settings.data_dir, settings.state_cache_mib.saturating_mul(1 << 20))?;
-    let advertised = settings.advertise_http.clone().unwrap_or_else(|| http_addr.to_string());
+    let (memory, news) = (Budget::new(settings.memory_mib), watch::Sender::new(()));
+    let state = LocalState::open(&settings.data_dir, memory.block_cache())?;
     let cluster = Cluster::secured(&settings.brokers, &settings.kafka_security).map_err(other)?;
-    let control = Control::new(cluster, advertised).map_err(other)?;
-    let node = Node { control, admission, state, running: Default::default(), changing_jobs: Default::default() };
-    Ok((Arc::new(node), planned))
+    let node = Node {
+        control: Arc::new(Control::new(cluster, news.clone()).map_err(other)?),
+        peers: Peers::new(&settings.http_security, tokens, news.clone()).map_err(other)?,
+        admission,
+        state,
+        memory,
+        shards: Default::default(),
+        parts: Default::default(),
+        speed: Default::default(),
+        news,
+    };
+    // The leader gives a shard to the node whose disk has most of it.
+    for (generation, index) in node.state.store_names().iter().filter_map(|name| Generation::and_shard(name)) {
+        node.open_shard(&generation, index).map_err(other)?;
+    }
+    Ok(Arc::new(node))
 }
 
-/// A start that will be refused changes nothing, and takes no job from a node that is running.
-fn take_over(node: &Node, jobs: &PlannedFiles, replace: bool) -> Result<(), StartError> {
-    let refused = |refusal| match refusal {
-        Refusal::Differs(_) => StartError::JobDiffers(refusal.to_string()),
-        _ => other(refusal),
-    };
-    let catalog = node.control.current().map_err(other)?;
-    for (job, plan) in jobs {
-        judge(&catalog, &job.name, plan, replace).map_err(refused)?;
+/// A start that will be refused changes nothing.
+fn deploy(node: &Node, jobs: &[JobFile], replace: bool) -> Result<(), StartError> {
+    for (dry_run, job) in [true, false].into_iter().flat_map(|dry_run| jobs.iter().map(move |job| (dry_run, job))) {
+        let outcome = node.deploy(&job.name, &Deployment { sql: &job.sql, replace, dry_run, savepoint: None });
+        match outcome.and_then(|outcome| if replace { Ok(()) } else { outcome.check_harmless(&job.name) }) {
+            Err(refusal @ Refusal::NeedsReplace(_)) => return Err(StartError::JobDiffers(refusal.to_string())),
+            outcome => outcome.map_err(other)?,
+        }
     }
-    for (job, plan) in jobs {
-        node.deploy(&job.name, &job.sql, plan, replace).map_err(refused)?;
-    }
-    node.control.claim_placement().map(drop).map_err(other)
+    Ok(())
 }

@@ -1,97 +1,133 @@
-//! Makes the node run what the catalog says, and removes what former jobs left behind.
+//! Makes the node run the shards that the catalog gives it, and removes the state that it no longer needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use trift_client::TransactionalWriter;
 
-use crate::catalog::Catalog;
-use crate::job::Job;
-use crate::names::{self, Generation};
+use crate::catalog::{Catalog, Grant};
+use crate::job;
+use crate::names::Generation;
 use crate::node::Node;
+use crate::shard;
 use crate::worker::{Stop, Worker};
 
-/// How often a wait for the catalog looks for a request to stop.
-const STOP_CHECK: Duration = Duration::from_millis(200);
+/// How often it looks for a request to stop.
+const TICK: Duration = Duration::from_millis(200);
+/// The same, while a shard's next duty waits for its last to end.
+const HANDOVER_TICK: Duration = Duration::from_millis(5);
+/// State that is neither run nor followed here is kept this long, in case its shard comes back.
+const IDLE_STATE_LIFE: Duration = Duration::from_secs(10 * 60);
 
-/// A job that takes longer is left to find itself fenced.
-const JOB_STOP_TIMEOUT: Duration = Duration::from_secs(8);
+type ShardId = (Generation, usize);
+
+/// The grant under which a shard is owned here, or `None` where it is followed.
+type Duty = Option<Grant>;
 
 pub(crate) fn supervise(node: &Arc<Node>, stop: &Stop) {
-    let mut supervisor = Supervisor { node, jobs: BTreeMap::new(), settled: None };
-    stop.retry(|| supervisor.settle_next_change(stop), |error| tracing::warn!("{error}"));
-    Worker::stop_all(supervisor.jobs.into_values().map(|(_, worker)| worker));
-    // Jobs hold stores, and the folder must be free for the next process once the node is gone.
-    node.running.send_modify(|running| running.jobs.clear());
+    let mut supervisor =
+        Supervisor { node, shards: BTreeMap::new(), stewards: BTreeMap::new(), idle_since: BTreeMap::new(), seen: -1 };
+    stop.retry(|| supervisor.settle(), |error| tracing::warn!("{error}"));
+    Worker::stop_all(
+        supervisor.shards.into_values().map(|(_, worker)| worker).chain(supervisor.stewards.into_values()),
+    );
 }
 
 struct Supervisor<'a> {
     node: &'a Arc<Node>,
-    jobs: BTreeMap<Generation, (Arc<Job>, Worker)>,
-    /// The catalog position that has been carried out in full.
-    settled: Option<i64>,
+    shards: BTreeMap<ShardId, (Duty, Worker)>,
+    stewards: BTreeMap<String, Worker>,
+    idle_since: BTreeMap<ShardId, Instant>,
+    /// The position of the last catalog.
+    seen: i64,
 }
 
 impl Supervisor<'_> {
-    fn settle_next_change(&mut self, stop: &Stop) -> Result<()> {
-        let control = &self.node.control;
-        let Some(mut catalog) = control.wait_for(STOP_CHECK, |catalog| Some(catalog.position) != self.settled) else {
+    fn settle(&mut self) -> Result<()> {
+        let is_handing_over = self.shards.values().any(|(_, worker)| worker.is_stopping());
+        let tick = if is_handing_over { HANDOVER_TICK } else { TICK };
+        self.node.control.wait_for(tick, |catalog| catalog.position != self.seen);
+        let catalog = self.node.control.latest();
+        if catalog.newer_format.is_some() {
+            self.seen = catalog.position;
+            self.shards.clear();
             return Ok(());
-        };
-        if catalog.placement.is_none() && catalog.newer_format.is_none() {
-            // The brokers have been replaced by empty ones.
-            catalog = control.claim_placement()?;
         }
-        self.reconcile(&catalog)?;
-        if control.is_placed_here(&catalog) {
-            self.clean_up(stop)?;
+        if std::mem::replace(&mut self.seen, catalog.position) != catalog.position {
+            self.shards.values().map(|(_, worker)| worker).chain(self.stewards.values()).for_each(Worker::wake);
         }
-        self.settled = Some(catalog.position);
-        self.node.running.send_modify(|running| running.cleaned = catalog.position);
+        let started = self.run_shards(&catalog);
+        self.run_stewards(&catalog)?;
+        self.discard_state(&catalog).and(started)
+    }
+
+    fn duties(&self, catalog: &Catalog) -> BTreeMap<ShardId, Duty> {
+        let (own_id, mut duties) = (self.node.peers.own_id, BTreeMap::new());
+        for (name, part) in catalog.jobs.iter().flat_map(|(name, job)| job.parts.iter().map(move |part| (name, part))) {
+            let seats = catalog.placement.parts.get(&part.generation).into_iter().flat_map(|placed| &placed.seats);
+            for (index, seat) in seats.enumerate().take(part.shards) {
+                if seat.holders().any(|node| node == own_id) {
+                    duties.insert((part.of(name), index), catalog.grant(part, index).filter(|it| it.node == own_id));
+                }
+            }
+        }
+        duties
+    }
+
+    /// A shard has one thread at a time. One that is slow to stop holds up no other shard.
+    fn run_shards(&mut self, catalog: &Catalog) -> Result<()> {
+        let duties = self.duties(catalog);
+        self.node.memory.divide_among(duties.len());
+        self.shards.retain(|_, (_, worker)| !worker.is_finished());
+        for (id, (duty, worker)) in &self.shards {
+            if duties.get(id) != Some(duty) {
+                worker.ask_to_stop();
+            }
+        }
+        for ((generation, index), duty) in duties {
+            let id = (generation.clone(), index);
+            let Some((job, part)) = catalog.part(&generation.job, generation.id) else { continue };
+            if !self.shards.contains_key(&id) {
+                let (node, part) = (self.node.clone(), self.node.part(&generation.job, job, part));
+                let local = node.open_shard(&generation, index)?;
+                let run = move |stop: &Stop| shard::run(&shard::Post { node, part, index, local }, duty, stop);
+                self.idle_since.remove(&id);
+                self.shards.insert(id, (duty, Worker::spawn(format!("shard-{index}"), run)?));
+            }
+        }
         Ok(())
     }
 
-    /// A former generation has stopped before its successor starts, so that their output never interleaves.
-    fn reconcile(&mut self, catalog: &Catalog) -> Result<()> {
-        let placed_here = self.node.control.is_placed_here(catalog);
-        let former = self.jobs.extract_if(.., |generation, _| !placed_here || !catalog.holds(generation));
-        let former = former.inspect(|(generation, _)| tracing::info!("stopping job {}", generation.job));
-        Worker::stop_all_within(former.map(|(_, (_, worker))| worker), JOB_STOP_TIMEOUT);
-        for (name, record) in catalog.jobs.iter().filter(|_| placed_here) {
-            let generation = Generation { job: name.clone(), id: record.generation };
-            if !self.jobs.contains_key(&generation) {
-                self.jobs.insert(generation.clone(), Job::start(self.node, generation, record.clone())?);
+    fn run_stewards(&mut self, catalog: &Catalog) -> Result<()> {
+        self.stewards.retain(|name, _| catalog.jobs.contains_key(name));
+        for name in catalog.jobs.keys() {
+            if !self.stewards.contains_key(name) {
+                let (node, job) = (self.node.clone(), name.clone());
+                self.stewards
+                    .insert(name.clone(), Worker::spawn("job".into(), move |stop| job::steward(&node, &job, stop))?);
             }
         }
-        let jobs = self.jobs.iter().map(|(generation, (job, _))| (generation.job.clone(), job.clone())).collect();
-        self.node.running.send_modify(|running| (running.jobs, running.position) = (jobs, Some(catalog.position)));
+        self.node.parts.lock().retain(|&(generation, revision), known| {
+            catalog.part(&known.generation.job, generation).is_some_and(|(_, part)| part.revision <= revision)
+        });
         Ok(())
     }
 
-    /// A job's record is written before its topics are made. So topics listed before the catalog is confirmed, and
-    /// absent from it, are of a former generation.
-    fn clean_up(&self, stop: &Stop) -> Result<()> {
-        let control = &self.node.control;
-        let (topics, stores) = (control.admin.topics()?, self.node.state.store_names());
-        let catalog = control.confirm_placement()?;
-        let former = |name: &String| {
-            Generation::owning(name)
-                .filter(|generation| !catalog.holds(generation) && !self.jobs.contains_key(generation))
-        };
-        for generation in topics.keys().filter_map(former).collect::<BTreeSet<_>>() {
-            // A transaction that a crash left open would block readers of the job's sinks until it timed out.
-            for shard in 0..topics.get(&generation.changelog_topic()).copied().unwrap_or(0) {
-                TransactionalWriter::fence(&control.cluster, &generation.shard(shard), 1, stop.0.clone())?;
+    fn discard_state(&mut self, catalog: &Catalog) -> Result<()> {
+        let stored = self.node.shards.lock().clone();
+        for (id, shard) in stored.into_iter().filter(|(id, _)| !self.shards.contains_key(id)) {
+            let (generation, index) = &id;
+            let is_gone = catalog.part(&generation.job, generation.id).is_none();
+            if is_gone || self.idle_since.get(&id).is_some_and(|since| since.elapsed() > IDLE_STATE_LIFE) {
+                self.node.shards.lock().remove(&id);
+                self.idle_since.remove(&id);
+                self.node.state.delete(&generation.shard(*index))?;
+            } else if let std::collections::btree_map::Entry::Vacant(slot) = self.idle_since.entry(id) {
+                slot.insert(Instant::now());
+                shard.store.retire()?;
             }
-            if !catalog.jobs.contains_key(&generation.job)
-                && let Err(error) = control.admin.delete_group(&names::group(&generation.job))
-            {
-                tracing::warn!("{error}");
-            }
-            control.admin.delete_topics(&[&generation.shuffle_topic(), &generation.changelog_topic()])?;
         }
-        stores.iter().filter(|name| former(name).is_some()).try_for_each(|name| self.node.state.delete(name))
+        Ok(())
     }
 }

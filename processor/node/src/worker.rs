@@ -27,6 +27,14 @@ impl Worker {
 
     pub(crate) fn ask_to_stop(&self) {
         self.stop.0.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stop.is_asked()
+    }
+
+    pub(crate) fn wake(&self) {
         self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
 
@@ -39,15 +47,8 @@ impl Worker {
         }
     }
 
-    /// As `stop_all`, but it leaves behind a thread that is stuck, as one that prints to a full pipe is.
-    pub(crate) fn stop_all_within(workers: impl IntoIterator<Item = Self>, timeout: Duration) {
-        let (workers, end) =
-            (workers.into_iter().inspect(Self::ask_to_stop).collect::<Vec<_>>(), Instant::now() + timeout);
-        while Instant::now() < end
-            && workers.iter().flat_map(|worker| &worker.thread).any(|thread| !thread.is_finished())
-        {
-            thread::sleep(Duration::from_millis(5));
-        }
+    pub(crate) fn is_finished(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trift_connectors::{SinkSpec, SourceSpec};
-use trift_dataflow::{Graph, NodeId};
+use trift_dataflow::{Graph, NodeId, Retention};
 
 #[derive(Clone, Debug)]
 pub struct PlanOptions {
@@ -30,11 +30,34 @@ pub struct Plan {
     pub sources: Vec<PlannedSource>,
     /// In the script's order. Materialized views are not here, but in the graph.
     pub sinks: Vec<PlannedSink>,
+    /// One for each view and each `INSERT`, in the script's order.
+    pub outputs: Vec<PlannedOutput>,
     pub settings: JobSettings,
     /// What was accepted and ignored, each with its position.
     pub notices: Vec<String>,
     /// The script's tokens without comments or layout. Two scripts with equal ones are the same job.
     pub canonical_text: String,
+}
+
+impl Plan {
+    /// Keeps only the outputs with these labels, and what they need. The graph must not have been shared yet.
+    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        let graph = Arc::get_mut(&mut self.graph).expect("the graph is not shared");
+        self.outputs.retain(|output| is_wanted(&output.label));
+        graph.retain(self.outputs.iter().map(|output| output.node));
+        self.sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
+        self.sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
+    }
+}
+
+#[derive(Debug)]
+pub struct PlannedOutput {
+    /// `view NAME` or `sink TABLE`, and a number after a table's first.
+    pub label: String,
+    pub node: NodeId,
+    /// Equal for two statements that put the same rows into views or tables of one name, wherever those tables then
+    /// write. It can differ between builds, so it is never stored.
+    pub fingerprint: u64,
 }
 
 #[derive(Debug)]
@@ -63,6 +86,10 @@ pub struct JobSettings {
     pub idle_timeout: Option<Duration>,
     /// `trift.shards`.
     pub shards: Option<usize>,
+    /// `trift.standbys`.
+    pub standbys: usize,
+    /// `table.exec.state.ttl`. `None`, from a zero, keeps state for ever.
+    pub state_ttl: Option<Duration>,
 }
 
 /// A place in a script. Both count from 1, and a column counts characters.

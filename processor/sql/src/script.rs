@@ -7,7 +7,7 @@ use datafusion_expr::LogicalPlan;
 
 use crate::error::{Notices, Result, suggestion};
 use crate::limits::MAX_OUTPUTS;
-use crate::lower::{Destination, Output, lower};
+use crate::lower::{Destination, Lowered, Output, lower};
 use crate::plan::{JobSettings, Plan, Position, Target};
 use crate::query::{Planner, Relation, columns_of};
 use crate::syntax::{self, ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, Query, Statement};
@@ -31,9 +31,17 @@ pub(crate) fn plan(text: &str, target: Target) -> Result<Plan> {
     if target == Target::Cluster && script.outputs.is_empty() {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let (graph, sources, sinks) = lower(script.outputs, target)?;
+    let Lowered { graph, sources, sinks, outputs } = lower(script.outputs, target)?;
     let notices = script.notices.in_script_order();
-    Ok(Plan { graph: Arc::new(graph), sources, sinks, settings, notices, canonical_text: parsed.canonical_text })
+    Ok(Plan {
+        graph: Arc::new(graph),
+        sources,
+        sinks,
+        outputs,
+        settings,
+        notices,
+        canonical_text: parsed.canonical_text,
+    })
 }
 
 struct Script {

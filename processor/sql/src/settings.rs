@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trift_config::job::MAX_SHARDS;
+use trift_config::job::{MAX_SHARDS, MAX_STANDBYS};
 
 use crate::error::{Notices, Result, suggestion};
 use crate::plan::{JobSettings, Target};
@@ -12,7 +12,7 @@ use crate::table::{matches_any, parse_duration};
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 const HONOURED: &str = "execution.runtime-mode table.exec.source.idle-timeout table.exec.state.ttl \
-    table.local-time-zone trift.idle-timeout trift.shards";
+    table.local-time-zone trift.idle-timeout trift.shards trift.standbys";
 
 /// Flink's keys that cannot change an answer.
 const TUNING: &str = "execution.buffer-timeout* execution.checkpointing.* jobmanager.* metrics.* parallelism.default \
@@ -25,7 +25,7 @@ const UTC: [&str; 7] = ["UTC", "Etc/UTC", "GMT", "Z", "+00:00", "GMT+00:00", "UT
 
 impl Default for JobSettings {
     fn default() -> Self {
-        Self { idle_timeout: Some(DEFAULT_IDLE_TIMEOUT), shards: None }
+        Self { idle_timeout: Some(DEFAULT_IDLE_TIMEOUT), shards: None, standbys: 1, state_ttl: None }
     }
 }
 
@@ -47,14 +47,18 @@ impl JobSettings {
                 self.shards = value.text.parse().ok().filter(|shards| (1..=MAX_SHARDS).contains(shards));
                 require(self.shards.is_some(), &format!("takes a number from 1 to {MAX_SHARDS}"))?;
             }
+            "trift.standbys" => {
+                self.standbys = value.text.parse().unwrap_or(usize::MAX);
+                require(self.standbys <= MAX_STANDBYS, &format!("takes a number from 0 to {MAX_STANDBYS}"))?;
+            }
             "table.local-time-zone" => {
                 require(UTC.contains(&value.text.as_str()), "is not supported with a zone other than UTC")?
             }
             "table.exec.state.ttl" => {
-                require(
-                    parse_duration(&key.text, value)?.is_zero(),
-                    "is not supported, other than 0: state never expires",
-                )?;
+                self.state_ttl = Some(parse_duration(&key.text, value)?).filter(|ttl| !ttl.is_zero());
+                if self.state_ttl.is_some() && target != Target::Cluster {
+                    notices.ignored(key.position, "in `trift run`, `table.exec.state.ttl`");
+                }
             }
             "execution.runtime-mode" => {
                 let (mode, rule) = match target {

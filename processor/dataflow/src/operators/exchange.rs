@@ -44,7 +44,11 @@ impl Exchange {
     ) -> Result<Option<Self>> {
         let Some(input) = node.input else { return Ok(None) };
         let (index, peers) = if graph.shuffles(node) { shard } else { (0, 1) };
-        let backing = Backing { keyspace: Keyspace::keyed(node.id), store: durability.map(|with| with.store.clone()) };
+        let backing = Backing {
+            keyspace: Keyspace::keyed(node.id),
+            store: durability.map(|with| with.store.clone()),
+            keys_expire: durability.is_some_and(|with| with.keys_expire),
+        };
         let schema = node.schema.clone();
         let rows_by = |key: &[usize]| Box::new(RowSender::new(KeyOf::Columns(key.to_vec())));
         let mut window = None;

@@ -35,7 +35,7 @@ impl Receiver for Normalize {
         let mut output = Vec::new();
         for last in std::mem::take(&mut self.received).last_of_each_key() {
             let (before, after) = (self.rows.get(last.key)?, (last.weight > 0).then(|| last.row.to_vec()));
-            if before != after {
+            if before != after || self.rows.backing.keys_expire {
                 output.extend(before.map(|row| (row, -1)));
                 output.extend(after.clone().map(|row| (row, 1)));
                 self.rows.write(key_group(last.key), last.key.to_vec(), after);
@@ -116,7 +116,8 @@ impl CountedUpserts {
             let entry_key = [key, &row_digest(change.row)].concat();
             let absent = Candidate { rank: 0, counted: CountedRow { count: 0, row: change.row } };
             let candidate = candidates.entry(entry_key.clone()).or_insert(absent);
-            candidate.counted.count += change.weight;
+            let count = candidate.counted.count + change.weight;
+            candidate.counted.count = if self.entries.backing.keeps(count) { count } else { 0 };
             if change.weight > 0 {
                 last_rank += 1;
                 candidate.rank = last_rank;

@@ -166,7 +166,12 @@ impl Rig {
 
     fn open(&self, shard: usize) -> Shard {
         let Setup { shards, fired_per_step, .. } = self.setup;
-        let with = Durability { store: self.stores[shard].clone(), fired_per_step, idle_timeout: IDLE_TIMEOUT };
+        let with = Durability {
+            store: self.stores[shard].clone(),
+            fired_per_step,
+            idle_timeout: IDLE_TIMEOUT,
+            keys_expire: false,
+        };
         Shard::durable(self.graph.clone(), shard, shards, &with, self.now).unwrap()
     }
 

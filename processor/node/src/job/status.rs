@@ -1,18 +1,12 @@
-//! What shards say of themselves, and the answers that follow: the job's phase, its lag and when a read is fresh.
+//! What a shard says of itself, to its own node and to the others.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use anyhow::{Context, Result};
-use serde::Serialize;
-use trift_client::{Mark, Partition};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Job, Topology};
-use crate::node::Node;
+use crate::catalog::{Grant, Marks, Offsets};
 
 /// A job is in the earliest phase that any of its shards is in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Phase {
     /// It has an error, and is being tried again.
@@ -21,106 +15,50 @@ pub(crate) enum Phase {
     Starting,
     Restoring,
     Running,
+    Paused,
 }
 
-/// Everything here is committed.
-#[derive(Clone, Debug, Default)]
+/// Everything here is committed, so an old status is still true as far as it goes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct ShardStatus {
+    /// `None` where the shard is only followed or stored.
+    pub(crate) grant: Option<Grant>,
+    /// How much of the changelog the node's disk has.
+    pub(crate) stored_offset: i64,
+    /// It is followed, and could be taken over at once.
+    pub(crate) is_warm: bool,
     pub(crate) phase: Phase,
+    /// While it is restored: the offsets that have been read, and those that there are to read.
+    pub(crate) restored: (i64, i64),
     /// It stays until the shard has got past the step that failed.
     pub(crate) error: Option<String>,
-    /// For each partition that the shard reads, the offset below which everything is in its state and output.
-    pub(crate) positions: BTreeMap<Partition, i64>,
-    /// Where a restart would resume reading the shuffle. Unlike its entry in `positions`, this is in the state.
+    /// For each source partition, the offset below which everything is in the shard's state and output.
+    pub(crate) positions: Offsets,
+    /// The same in its partition of the shuffle.
+    pub(crate) shuffle_position: i64,
+    /// Where a restart would resume reading the shuffle. Unlike the position, this is in the state.
     pub(crate) shuffle_resume_offset: i64,
+    /// Roughly how many records wait there.
+    pub(crate) shuffle_backlog: i64,
     /// Work is left that no position shows: a file to read, or windows to close.
     pub(crate) busy: bool,
+    /// Its last step ended with input still waiting.
+    pub(crate) is_behind: bool,
+    /// It reads no source, because the job is paused or being cut.
+    pub(crate) is_halted: bool,
+    /// With the cut's id.
+    pub(crate) cut: Option<(u64, CutProgress)>,
     pub(crate) dead_letters: u64,
-    /// These two count from the start of the process.
+    /// These two count what this process has done.
     pub(crate) records_read: u64,
     pub(crate) commits: u64,
 }
 
-type Ends = BTreeMap<Partition, i64>;
-
-impl ShardStatus {
-    fn unread(&self, ends: &Ends) -> i64 {
-        self.positions.iter().filter_map(|(partition, position)| Some((ends.get(partition)? - position).max(0))).sum()
-    }
-}
-
-impl Job {
-    pub(crate) fn phase(&self) -> Phase {
-        let of_shard = |status: &ShardStatus| if status.error.is_some() { Phase::Failing } else { status.phase };
-        self.shards.iter().map(|shard| of_shard(&shard.borrow())).min().unwrap_or_default()
-    }
-
-    pub(crate) fn error(&self) -> Option<String> {
-        self.shards.iter().find_map(|shard| shard.borrow().error.clone())
-    }
-
-    pub(crate) fn total(&self, count: impl Fn(&ShardStatus) -> u64) -> u64 {
-        self.shards.iter().map(|shard| count(&shard.borrow())).sum()
-    }
-
-    pub(crate) async fn wait_for_shards(&self, wanted: impl Fn(&ShardStatus) -> bool) {
-        for shard in &self.shards {
-            // The job holds the sender, so this cannot fail.
-            let _ = shard.subscribe().wait_for(&wanted).await;
-        }
-    }
-
-    /// The offsets not yet processed, in the sources and then in the shuffle, which is asked about afterwards so that
-    /// a record is never missed on its way from one to the other.
-    pub(crate) async fn lag(&self, node: &Arc<Node>) -> Result<u64> {
-        let topology = self.running_topology().context("the job is not running")?;
-        let mut lag = 0;
-        for partitions in [&topology.source_partitions, &topology.shuffle_partitions] {
-            let ends = ends(node, partitions).await?;
-            lag += self.total(|status| status.unread(&ends) as u64);
-        }
-        Ok(lag)
-    }
-
-    /// Returns once every record acknowledged before the call has passed through every stage.
-    pub(crate) async fn catch_up(&self, node: &Arc<Node>) -> Result<()> {
-        let (topology, plan) =
-            (self.current_topology(node).await?, self.plan.as_ref().ok().context("the job cannot run")?);
-        let shuffles = std::iter::repeat_n(&topology.shuffle_partitions, plan.graph.depth());
-        for partitions in std::iter::once(&topology.source_partitions).chain(shuffles) {
-            let ends = ends(node, partitions).await?;
-            self.wait_for_shards(|status| status.phase == Phase::Running && !status.busy && status.unread(&ends) == 0)
-                .await;
-        }
-        Ok(())
-    }
-
-    /// Waits for the job to notice any partition that was added before the call.
-    async fn current_topology(&self, node: &Arc<Node>) -> Result<Arc<Topology>> {
-        let mut topologies = self.topology.subscribe();
-        loop {
-            let known = topologies.borrow_and_update().clone();
-            if let Some(topology) = known {
-                let (checked, node) = (topology.clone(), node.clone());
-                if tokio::task::spawn_blocking(move || checked.is_current(&node.control.admin)).await?? {
-                    return Ok(topology);
-                }
-            }
-            topologies.changed().await?;
-        }
-    }
-
-    fn running_topology(&self) -> Option<Arc<Topology>> {
-        let has_positions = self.shards.iter().all(|shard| shard.borrow().phase == Phase::Running);
-        self.topology.borrow().clone().filter(|_| has_positions)
-    }
-}
-
-async fn ends(node: &Arc<Node>, partitions: &[Partition]) -> Result<Ends> {
-    let (node, partitions) = (node.clone(), partitions.to_vec());
-    tokio::task::spawn_blocking(move || {
-        let offsets = node.control.admin.offsets(&partitions, Mark::HighWatermark)?;
-        Ok(partitions.into_iter().zip(offsets).collect())
-    })
-    .await?
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CutProgress {
+    Frozen(Marks),
+    Copying,
+    Copied,
 }

@@ -1,24 +1,21 @@
 //! The topics that a job needs, and what the broker says of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use trift_client::{Admin, Partition, TopicFacts, TopicSpec};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
-use trift_connectors::{SinkSpec, SourceSpec};
+use trift_connectors::SinkSpec;
 use trift_sql::Plan;
 
+use super::part::source_topics;
 use crate::names::Generation;
 use crate::store::TOMBSTONE_RETENTION;
 
 pub(crate) struct Topology {
     /// Every topic that the job reads or writes.
     topics: BTreeMap<String, TopicFacts>,
-    /// Each partition that a source reads, once.
-    pub(crate) source_partitions: Vec<Partition>,
-    /// One for each shard, or none where no row can change shard.
-    pub(crate) shuffle_partitions: Vec<Partition>,
     /// The topics of the sinks and of the dead letters.
     pub(crate) written: Vec<String>,
 }
@@ -27,12 +24,6 @@ impl Topology {
     /// Creates the topics that are missing.
     pub(crate) fn provide(admin: &Admin, generation: &Generation, plan: &Plan, shards: usize) -> Result<Self> {
         let plain = |name: &String| TopicSpec { name: name.clone(), partitions: None, settings: Vec::new() };
-        let mut read = BTreeSet::new();
-        for source in &plan.sources {
-            if let SourceSpec::Topics { topics, .. } = &source.spec {
-                read.extend(topics);
-            }
-        }
         let mut written = vec![TopicSpec { partitions: Some(1), ..plain(&generation.dead_letter_topic()) }];
         for sink in &plan.sinks {
             if let SinkSpec::Topic { topic, layout, .. } = &sink.spec {
@@ -41,16 +32,10 @@ impl Topology {
                 written.push(TopicSpec { settings, ..plain(topic) });
             }
         }
+        let internal = [changelog_topic(generation, shards), shuffle_topic(generation, shards)];
         let wanted: Vec<_> =
-            read.iter().copied().map(plain).chain(written.clone()).chain(internal_topics(generation, shards)).collect();
-        let (topics, written) = (admin.ensure_topics(&wanted)?, written.into_iter().map(|spec| spec.name).collect());
-        let mut topology = Self { topics, written, source_partitions: Vec::new(), shuffle_partitions: Vec::new() };
-        topology.source_partitions = read.into_iter().flat_map(|topic| topology.partitions_of(topic)).collect();
-        if shards > 1 && plan.graph.depth() > 0 {
-            topology.shuffle_partitions =
-                (0..shards as i32).map(|shard| Partition::new(&generation.shuffle_topic(), shard)).collect();
-        }
-        Ok(topology)
+            source_topics(plan).into_iter().map(plain).chain(written.clone()).chain(internal).collect();
+        Ok(Self { topics: admin.ensure_topics(&wanted)?, written: written.into_iter().map(|spec| spec.name).collect() })
     }
 
     pub(crate) fn partitions_of(&self, topic: &str) -> Vec<Partition> {
@@ -81,11 +66,7 @@ pub(crate) fn internal_settings() -> Vec<(&'static str, String)> {
     ]
 }
 
-fn internal_topics(generation: &Generation, shards: usize) -> [TopicSpec; 2] {
-    let topic = |name, mut settings: Vec<_>| {
-        settings.extend(internal_settings());
-        TopicSpec { name, partitions: Some(shards), settings }
-    };
+pub(crate) fn changelog_topic(generation: &Generation, shards: usize) -> TopicSpec {
     let compacted = vec![
         ("cleanup.policy", "compact".into()),
         ("delete.retention.ms", TOMBSTONE_RETENTION.as_millis().to_string()),
@@ -93,8 +74,17 @@ fn internal_topics(generation: &Generation, shards: usize) -> [TopicSpec; 2] {
         ("min.cleanable.dirty.ratio", "0.5".into()),
         ("min.compaction.lag.ms", "0".into()),
     ];
+    let settings = [compacted, internal_settings()].concat();
+    TopicSpec { name: generation.changelog_topic(), partitions: Some(shards), settings }
+}
+
+fn shuffle_topic(generation: &Generation, shards: usize) -> TopicSpec {
     // However long a shard is down, what was sent to it must wait. Only the job's own trimming deletes it.
     let kept =
         vec![("cleanup.policy", "delete".into()), ("retention.ms", "-1".into()), ("retention.bytes", "-1".into())];
-    [topic(generation.changelog_topic(), compacted), topic(generation.shuffle_topic(), kept)]
+    TopicSpec {
+        name: generation.shuffle_topic(),
+        partitions: Some(shards),
+        settings: [kept, internal_settings()].concat(),
+    }
 }

@@ -1,56 +1,47 @@
 //! Deploying, describing and deleting jobs.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use futures::future::join_all;
 use serde::Serialize;
-use tokio::time::timeout;
-use trift_dataflow::View;
+use tokio::time::{sleep, timeout};
 use trift_sql::{Position, SqlError};
 use utoipa::ToSchema;
 
 use super::parameters::Parameters;
 use super::problem::Problem;
-use super::{Api, SETTLE_TIMEOUT, no_such_job};
-use crate::job::{Job, Phase};
-use crate::names::check_job_name;
-use crate::node::{Deployment, Refusal};
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct JobReport {
-    name: String,
-    status: Phase,
-    /// Why the job is failing.
-    error: Option<String>,
-    /// Offsets not yet processed, in the source topics and between shards. Null unless the job is running.
-    lag: Option<u64>,
-    dead_letters: u64,
-    shards: usize,
-    views: Vec<ViewReport>,
-    /// What the script says that was accepted and ignored.
-    notices: Vec<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct ViewReport {
-    name: String,
-    columns: Vec<String>,
-    /// The columns that identify a row. Null where none do.
-    key: Option<Vec<String>>,
-}
+use super::reports::JobReport;
+use super::{Api, SETTLE_TIMEOUT};
+use crate::catalog::JobRecord;
+use crate::cluster::Survey;
+use crate::commands::Deployment;
+use crate::job::{Phase, Statement};
+use crate::names::check_name;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct JobList {
     jobs: Vec<JobReport>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct DryRun {
+    /// Whether the same request without `dry_run` would be refused, unless it had `replace=true`.
+    needs_replace: bool,
+    statements: Vec<Statement>,
+}
+
 /// List the jobs.
 #[utoipa::path(get, path = "/v1/jobs", responses((status = 200, description = "Every job", body = JobList)))]
 pub(super) async fn list(State(api): State<Api>) -> Result<Json<JobList>, Problem> {
-    Ok(Json(JobList { jobs: join_all(api.jobs(|_| true).await?.iter().map(|job| report(&api, job))).await }))
+    let reports = join_all(api.catalog().await?.jobs.keys().map(|name| api.report(name))).await;
+    // A job that has no report has just been deleted.
+    Ok(Json(JobList { jobs: reports.into_iter().flatten().collect() }))
 }
 
 /// Describe a job.
@@ -62,18 +53,24 @@ pub(super) async fn show(
     State(api): State<Api>,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<JobReport>, Problem> {
-    Ok(Json(report(&api, &*api.job(&name?).await?).await))
+    api.catalog().await?;
+    Ok(Json(api.report(&name?).await?))
 }
 
-/// Deploy a job. The answer waits a few seconds for it to start.
+/// Deploy or edit a job. The answer waits a few seconds for it to start.
 #[utoipa::path(put, path = "/v1/jobs/{job}",
-    params(("job" = String, Path), ("replace" = Option<bool>, Query, description = "Let other SQL replace the job and its state")),
+    params(
+        ("job" = String, Path),
+        ("replace" = Option<bool>, Query, description = "Allow a change that drops state or repeats output"),
+        ("dry_run" = Option<bool>, Query, description = "Change nothing, and answer with a `DryRun`"),
+        ("savepoint" = Option<String>, Query, description = "Start from its state, and without a body with its script"),
+    ),
     request_body(content = String, description = "A Flink SQL script", content_type = "text/plain"),
     responses(
         (status = 201, description = "The job is new", body = JobReport),
         (status = 200, description = "The job existed", body = JobReport),
         (status = 400, description = "The SQL is wrong", body = Problem, content_type = "application/problem+json"),
-        (status = 409, description = "The job exists with other SQL", body = Problem, content_type = "application/problem+json"),
+        (status = 409, description = "The change needs `replace=true`", body = Problem, content_type = "application/problem+json"),
     ),
 )]
 pub(super) async fn deploy(
@@ -81,33 +78,40 @@ pub(super) async fn deploy(
     name: Result<Path<String>, PathRejection>,
     mut parameters: Parameters,
     body: Result<Bytes, BytesRejection>,
-) -> Result<(StatusCode, Json<JobReport>), Problem> {
-    let (Path(name), sql, replace) = (name?, script(&body?)?, parameters.take_flag("replace")?);
-    parameters.refuse_the_rest("`replace`")?;
-    check_job_name(&name).map_err(Problem::bad_request)?;
-    api.check_started()?;
-    let deployed = name.clone();
-    let deployment = api.blocking(move |node| {
-        let plan = node.admission.admit(&sql)?;
-        node.control.confirm_placement().map_err(Problem::unavailable)?;
-        node.deploy(&deployed, &sql, &plan, replace).map_err(|refusal| match refusal {
-            Refusal::Differs(_) => {
-                Problem::new(StatusCode::CONFLICT, format!("{refusal}: add ?replace=true to do that"))
-            }
-            Refusal::TooManyShards => Problem::new(StatusCode::CONFLICT, refusal),
-            Refusal::Unavailable(_) => Problem::unavailable(refusal),
-        })
-    });
-    let status = if deployment.await?? == Deployment::New { StatusCode::CREATED } else { StatusCode::OK };
-    let job = api.job(&name).await?;
+) -> Result<Response, Problem> {
+    let (Path(name), sql, savepoint) = (name?, script(&body?)?, parameters.take("savepoint"));
+    let (replace, dry_run) = (parameters.take_flag("replace")?, parameters.take_flag("dry_run")?);
+    parameters.refuse_the_rest("`replace`, `dry_run` and `savepoint`")?;
+    check_name("job", &name).map_err(Problem::bad_request)?;
+    let job = name.clone();
+    let deploy = move |node: &crate::node::Node| {
+        node.deploy(&job, &Deployment { sql: &sql, replace, dry_run, savepoint: savepoint.as_deref() })
+    };
+    let outcome = api.command(deploy).await?;
+    if dry_run {
+        let needs_replace = outcome.check_harmless(&name).is_err();
+        return Ok(Json(DryRun { needs_replace, statements: outcome.statements }).into_response());
+    }
     // Once it runs its topics exist and its start is fixed, so the client's next record is sure to be read.
-    let _ =
-        timeout(SETTLE_TIMEOUT, job.wait_for_shards(|shard| shard.phase == Phase::Running || shard.error.is_some()))
-            .await;
-    Ok((status, Json(report(&api, &job).await)))
+    api.settle(&name, |survey, job| survey.phase(job) >= Phase::Running).await;
+    let mut report = api.report(&name).await?;
+    report.statements = Some(outcome.statements);
+    Ok((if outcome.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(report)).into_response())
 }
 
-/// Delete a job, with its state and its internal topics. Its output and dead letters stay.
+impl Api {
+    /// Waits a few seconds for `is_done`, unless the job fails or is deleted. Gives whether it is done.
+    pub(super) async fn settle(&self, name: &str, is_done: impl Fn(&Survey, &JobRecord) -> bool) -> bool {
+        let is_over = |survey: &Survey| {
+            survey.catalog.jobs.get(name).is_none_or(|job| is_done(survey, job) || survey.error(job).is_some())
+        };
+        let _ = timeout(SETTLE_TIMEOUT, self.watch(is_over)).await;
+        let survey = self.node.survey();
+        survey.catalog.jobs.get(name).is_some_and(|job| is_done(&survey, job))
+    }
+}
+
+/// Delete a job, with its state and its internal topics. Its output, dead letters and savepoints stay.
 #[utoipa::path(delete, path = "/v1/jobs/{job}", params(("job" = String, Path)), responses(
     (status = 204, description = "The job is gone"),
     (status = 404, description = "There is no such job", body = Problem, content_type = "application/problem+json"),
@@ -117,11 +121,20 @@ pub(super) async fn delete(
     name: Result<Path<String>, PathRejection>,
 ) -> Result<StatusCode, Problem> {
     let Path(name) = name?;
-    api.check_started()?;
-    let missing = no_such_job(&name);
-    let position = api.blocking(move |node| node.delete(&name)).await?.map_err(Problem::unavailable)?.ok_or(missing)?;
+    let deleted = name.clone();
+    let job = api.command(move |node| node.delete(&deleted)).await?;
+    let topics: Vec<_> = job.parts.iter().map(|part| part.of(&name).changelog_topic()).collect();
+    let is_gone = async || {
+        let topics = topics.clone();
+        matches!(api.blocking(move |node| node.control.admin.describe(&topics)).await, Ok(Ok(left)) if left.is_empty())
+    };
     // The deletion is durable. If cleaning up takes longer than this, it goes on by itself.
-    let _ = timeout(SETTLE_TIMEOUT, api.node.running.subscribe().wait_for(|running| running.cleaned >= position)).await;
+    let _ = timeout(SETTLE_TIMEOUT, async {
+        while !is_gone().await {
+            sleep(Duration::from_millis(50)).await;
+        }
+    })
+    .await;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -132,24 +145,4 @@ fn script(body: &[u8]) -> Result<String, SqlError> {
             before.chars().fold((1, 1), |(line, column), c| if c == '\n' { (line + 1, 1) } else { (line, column + 1) });
         SqlError { position: Position { line, column }, message: "this is not UTF-8: save the script as UTF-8".into() }
     })
-}
-
-async fn report(api: &Api, job: &Job) -> JobReport {
-    let plan = job.plan.as_ref().ok();
-    JobReport {
-        name: job.name().into(),
-        lag: job.lag(&api.node).await.ok(),
-        status: job.phase(),
-        error: job.error(),
-        dead_letters: job.total(|shard| shard.dead_letters),
-        shards: job.record.shards,
-        views: plan.iter().flat_map(|plan| plan.graph.views()).map(view_report).collect(),
-        notices: plan.map(|plan| plan.notices.clone()).unwrap_or_default(),
-    }
-}
-
-fn view_report(view: &View) -> ViewReport {
-    let columns: Vec<_> = view.schema.fields().iter().map(|field| field.name().clone()).collect();
-    let key = view.key.as_ref().map(|key| key.iter().map(|&column| columns[column].clone()).collect());
-    ViewReport { name: view.name.clone(), columns, key }
 }

@@ -2,10 +2,15 @@
 
 mod follow;
 mod guard;
+mod internal;
 mod jobs;
+mod lifecycle;
 mod operations;
 mod parameters;
 mod problem;
+mod reading;
+mod reports;
+mod savepoints;
 mod views;
 
 use std::sync::Arc;
@@ -14,13 +19,15 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, post};
 use tokio::sync::Semaphore;
 use trift_config::job::MAX_SCRIPT_BYTES;
 use trift_trust::Tokens;
 
 use self::problem::Problem;
-use crate::job::Job;
+use crate::catalog::Catalog;
+use crate::cluster::{REPORT_PATH, Survey};
+use crate::commands::Refusal;
 use crate::node::Node;
 
 /// Each follower can hold a snapshot and a backlog of changes.
@@ -46,8 +53,17 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/openapi.json", get(operations::openapi))
         .route("/v1/jobs", get(jobs::list))
         .route("/v1/jobs/{job}", get(jobs::show).put(jobs::deploy).delete(jobs::delete))
+        .route("/v1/jobs/{job}/pause", post(lifecycle::pause))
+        .route("/v1/jobs/{job}/resume", post(lifecycle::resume))
+        .route("/v1/jobs/{job}/rescale", post(lifecycle::rescale))
+        .route("/v1/jobs/{job}/replay", post(lifecycle::replay))
         .route("/v1/jobs/{job}/views/{view}", get(views::rows))
         .route("/v1/jobs/{job}/views/{view}/{*key}", get(views::row))
+        .route("/v1/savepoints", get(savepoints::list))
+        .route("/v1/savepoints/{savepoint}", get(savepoints::show).put(savepoints::take).delete(savepoints::delete))
+        .route("/v1/nodes", get(operations::nodes))
+        .route(REPORT_PATH, get(internal::report))
+        .route(internal::VIEW_PATH, get(internal::view))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route: GET / lists them"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
@@ -64,38 +80,36 @@ impl Api {
     }
 
     fn check_started(&self) -> Result<(), Problem> {
-        self.node.running.borrow().position.map(drop).ok_or_else(|| Problem::unavailable("the processor is starting"))
+        if self.node.peers.members().is_empty() {
+            Err(Problem::unavailable("the processor is starting"))
+        } else {
+            Ok(())
+        }
     }
 
-    /// The jobs, as of some moment after the request arrived at which the broker confirmed them as this node's.
-    async fn jobs(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Arc<Job>>, Problem> {
+    /// The catalog as of some moment after the request arrived.
+    async fn catalog(&self) -> Result<Arc<Catalog>, Problem> {
+        self.command(|node| Ok(node.control.current()?)).await
+    }
+
+    async fn command<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&Node) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Problem> {
         self.check_started()?;
-        let confirmed = self.blocking(|node| node.control.confirm_placement()).await?.map_err(Problem::unavailable)?;
-        let mut running = self.node.running.subscribe();
-        let started = async {
-            loop {
-                let jobs: Option<Vec<_>> = {
-                    let running = running.borrow_and_update();
-                    let is_newer = running.position > Some(confirmed.position);
-                    let find = |name| {
-                        running.jobs.get(name).filter(|job| is_newer || confirmed.holds(&job.generation)).cloned()
-                    };
-                    confirmed.jobs.keys().filter(|name| wanted(name)).map(find).collect()
-                };
-                if jobs.is_some() || running.changed().await.is_err() {
-                    return jobs;
-                }
-            }
-        };
-        let jobs = tokio::time::timeout(SETTLE_TIMEOUT, started).await.ok().flatten();
-        jobs.ok_or_else(|| Problem::unavailable("jobs are being started or stopped"))
+        Ok(self.blocking(command).await??)
     }
 
-    async fn job(&self, name: &str) -> Result<Arc<Job>, Problem> {
-        self.jobs(|other| other == name).await?.pop().ok_or_else(|| no_such_job(name))
+    /// Returns once `is_done` holds for what the nodes say. It may be never.
+    async fn watch(&self, is_done: impl Fn(&Survey) -> bool) {
+        /// Under load every step is news, and a survey is not free.
+        const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+        const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+        let mut news = self.node.news.subscribe();
+        while !is_done(&self.node.survey()) {
+            self.node.peers.hurry();
+            let _ =
+                tokio::join!(tokio::time::timeout(LONGEST_PAUSE, news.changed()), tokio::time::sleep(SHORTEST_PAUSE));
+        }
     }
-}
-
-fn no_such_job(name: &str) -> Problem {
-    Problem::new(StatusCode::NOT_FOUND, format!("there is no job `{name}`: GET /v1/jobs lists them"))
 }

@@ -1,5 +1,6 @@
 //! Health, metrics and the API's own description.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -11,11 +12,13 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use utoipa::OpenApi;
+use serde::Serialize;
+use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
-use super::{Api, jobs, views};
-use crate::job::{Phase, ShardStatus};
+use super::{Api, jobs, lifecycle, savepoints, views};
+use crate::catalog::JobRecord;
+use crate::job::{self, Phase, ShardStatus};
 
 /// A scrape must answer while the brokers do not.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,20 +31,31 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
         jobs::show,
         jobs::deploy,
         jobs::delete,
+        lifecycle::pause,
+        lifecycle::resume,
+        lifecycle::rescale,
+        lifecycle::replay,
+        savepoints::list,
+        savepoints::show,
+        savepoints::take,
+        savepoints::delete,
+        nodes,
         views::rows,
         views::row,
         health,
         readiness,
         metrics,
         openapi
-    )
+    ),
+    components(schemas(jobs::DryRun))
 )]
 struct Description;
 
 pub(super) async fn index() -> String {
     let mut text = String::from("Trift\n\n");
     for (path, item) in Description::openapi().paths.paths {
-        for (method, operation) in [("GET", item.get), ("PUT", item.put), ("DELETE", item.delete)] {
+        for (method, operation) in [("GET", item.get), ("PUT", item.put), ("POST", item.post), ("DELETE", item.delete)]
+        {
             text.extend(
                 operation.map(|operation| format!("{method:7}{path:36}{}\n", operation.summary.unwrap_or_default())),
             );
@@ -66,36 +80,79 @@ pub(super) async fn health() -> &'static str {
 
 /// Tell whether the node can serve.
 #[utoipa::path(get, path = "/readyz", responses(
-    (status = 200, description = "It reaches the brokers, and has the jobs"),
+    (status = 200, description = "It reaches the brokers, and has joined the processors"),
     (status = 503, description = "Not now", body = Problem, content_type = "application/problem+json"),
 ))]
 pub(super) async fn readiness(State(api): State<Api>) -> Result<&'static str, Problem> {
-    api.jobs(|_| false).await.map(|_| "ready\n")
+    api.catalog().await.map(|_| "ready\n")
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct NodeList {
+    nodes: Vec<NodeSummary>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct NodeSummary {
+    address: String,
+    is_leader: bool,
+    /// Whether it answered when this node last asked.
+    is_reachable: bool,
+    /// Comparable only between nodes. Null until it has been measured, which a node that is alone never is.
+    speed: Option<f64>,
+    shards: usize,
+    standbys: usize,
+}
+
+/// List the processors.
+#[utoipa::path(get, path = "/v1/nodes", responses((status = 200, description = "Every processor", body = NodeList)))]
+pub(super) async fn nodes(State(api): State<Api>) -> Result<Json<NodeList>, Problem> {
+    api.catalog().await?;
+    let survey = api.node.survey();
+    let seats = || survey.catalog.placement.parts.values().flat_map(|placed| &placed.seats);
+    let nodes = survey.members.iter().enumerate().map(|(place, member)| NodeSummary {
+        address: member.address.clone(),
+        is_leader: place == 0,
+        is_reachable: survey.reports.contains_key(&member.id),
+        speed: survey.reports.get(&member.id).and_then(|report| report.speed).map(f64::round),
+        shards: seats().filter(|seat| seat.owner.is_some_and(|grant| grant.node == member.id)).count(),
+        standbys: seats().filter(|seat| seat.standbys.contains(&member.id)).count(),
+    });
+    Ok(Json(NodeList { nodes: nodes.collect() }))
 }
 
 /// Give metrics, in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", body = String)))]
 pub(super) async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Problem> {
     type ByJob<M> = Family<[(&'static str, String); 1], M>;
-    let jobs: Vec<_> = api.node.running.borrow().jobs.values().cloned().collect();
-    let lags = join_all(jobs.iter().map(|job| tokio::time::timeout(LAG_TIMEOUT, job.lag(&api.node)))).await;
-    let labels: Vec<_> = jobs.iter().map(|job| [("job_name", job.name().to_owned())]).collect();
+    let survey = api.node.survey();
+    let (names, jobs): (Vec<_>, Vec<_>) = survey.catalog.jobs.clone().into_iter().unzip();
+    let lag_of = |(name, job): (&String, &Arc<JobRecord>)| {
+        let (survey, name, job) = (survey.clone(), name.clone(), job.clone());
+        tokio::time::timeout(LAG_TIMEOUT, api.blocking(move |node| job::lag(node, &survey, &name, &job)))
+    };
+    let lags = join_all(names.iter().zip(&jobs).map(lag_of).collect::<Vec<_>>()).await;
+    let labels: Vec<_> = names.into_iter().map(|name| [("job_name", name)]).collect();
 
     let mut registry = Registry::with_prefix("trift_job");
-    let mut count = |name, help, of_shard: fn(&ShardStatus) -> u64| {
+    let own = survey.reports.get(&api.node.peers.own_id).cloned().unwrap_or_default();
+    let here = |job: &JobRecord, count: fn(&ShardStatus) -> u64| -> u64 {
+        job.parts.iter().filter_map(|part| own.shards.get(&part.generation)).flat_map(|it| it.values()).map(count).sum()
+    };
+    let mut count = |name, help, of_job: &dyn Fn(&JobRecord) -> u64| {
         let family = ByJob::<Counter>::default();
         for (job, labels) in jobs.iter().zip(&labels) {
-            family.get_or_create(labels).inc_by(job.total(of_shard));
+            family.get_or_create(labels).inc_by(of_job(job));
         }
         registry.register(name, help, family);
     };
-    count("records_read", "Source records committed since the job started on this node", |shard| shard.records_read);
-    count("commits", "Transactions committed since the job started on this node", |shard| shard.commits);
-    count("dead_letters", "Dead letters that the job has written", |shard| shard.dead_letters);
+    count("records_read", "Source records that this node has committed", &|job| here(job, |it| it.records_read));
+    count("commits", "Transactions that this node has committed", &|job| here(job, |it| it.commits));
+    count("dead_letters", "Dead letters that the job has written", &|job| survey.total(job, |it| it.dead_letters));
     let (running, lag) = (ByJob::<Gauge>::default(), ByJob::<Gauge>::default());
     for ((job, labels), job_lag) in jobs.iter().zip(&labels).zip(lags) {
-        running.get_or_create(labels).set((job.phase() == Phase::Running).into());
-        if let Ok(Ok(offsets)) = job_lag {
+        running.get_or_create(labels).set((survey.phase(job) == Phase::Running).into());
+        if let Ok(Ok(Ok(offsets))) = job_lag {
             lag.get_or_create(labels).set(offsets as i64);
         }
     }

@@ -28,6 +28,17 @@ impl Parameters {
             .map_err(|_| Problem::bad_request(format!("`{name}` is `true` or `false`")))
     }
 
+    /// `rule` completes "`name` is".
+    pub(super) fn take_parsed<T>(
+        &mut self,
+        name: &str,
+        rule: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
+        let refusal = || Problem::bad_request(format!("`{name}` is {rule}"));
+        self.take(name).map(|value| parse(&value).ok_or_else(refusal)).transpose()
+    }
+
     /// The parameters whose names begin with `prefix`, without it.
     pub(super) fn take_prefixed(&mut self, prefix: &str) -> Vec<(String, String)> {
         let taken = self.0.extract_if(.., |(key, _)| key.starts_with(prefix));

@@ -11,6 +11,8 @@ use trift_config::job::MAX_SCRIPT_BYTES;
 use trift_sql::SqlError;
 use utoipa::ToSchema;
 
+use crate::commands::Refusal;
+
 #[derive(Debug, Serialize, ToSchema)]
 pub(super) struct Problem {
     title: &'static str,
@@ -58,6 +60,21 @@ impl IntoResponse for Problem {
 impl From<SqlError> for Problem {
     fn from(error: SqlError) -> Self {
         Self { line: Some(error.position.line), column: Some(error.position.column), ..Self::bad_request(&error) }
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Sql(error) => error.into(),
+            Refusal::Invalid(_) => Self::bad_request(refusal),
+            Refusal::NoJob(_) | Refusal::NoSavepoint(_) => Self::new(StatusCode::NOT_FOUND, refusal),
+            Refusal::NeedsReplace(_) => {
+                Self::new(StatusCode::CONFLICT, format!("{refusal}: add ?replace=true to do that"))
+            }
+            Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, refusal),
+            Refusal::Unavailable(_) => Self::unavailable(refusal),
+        }
     }
 }
 

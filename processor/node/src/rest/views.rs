@@ -1,31 +1,56 @@
 //! Reading a view's committed rows.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
-use trift_dataflow::View;
 use utoipa::ToSchema;
 
 use super::parameters::Parameters;
 use super::problem::Problem;
+use super::reading::{Ask, Reading};
 use super::{Api, follow};
-use crate::job::{Job, Phase};
-use crate::query::{Cursor, Page, ViewQuery};
-use crate::store::NotServing;
+use crate::query::{Comparison, Condition, Cursor};
 
 const DEFAULT_LIMIT: usize = 1000;
 const MAX_LIMIT: usize = 100_000;
-/// Shorter than the half minute after which clients and proxies tend to give up without an answer.
-const FRESH_TIMEOUT: Duration = Duration::from_secs(25);
-/// A short restore is waited out, which spares clients a retry.
-const RESTORE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How a parameter's name begins, before its column's.
+pub(super) const COMPARISONS: [(&str, Comparison); 4] = [
+    ("where.", Comparison::Equal),
+    ("from.", Comparison::AtLeast),
+    ("to.", Comparison::Below),
+    ("prefix.", Comparison::StartsWith),
+];
+
+impl Ask {
+    pub(super) fn take_from(parameters: &mut Parameters) -> Result<Self, Problem> {
+        let mut ask = Self { follow: parameters.take_flag("follow")?, ..Self::take_consistency(parameters)? };
+        let limit =
+            parameters.take_parsed("limit", "a whole number from 1", |it| it.parse().ok().filter(|&it| it > 0))?;
+        let cursor = parameters.take_parsed("cursor", "not the `next` of a page", Cursor::decode)?;
+        if ask.follow && (limit.is_some() || cursor.is_some() || ask.stale) {
+            return Err(Problem::bad_request(
+                "`follow` sends every row and change, so it takes no `limit`, `cursor` or `stale`",
+            ));
+        }
+        (ask.limit, ask.cursor) = (limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT), cursor.unwrap_or_default());
+        for (prefix, comparison) in COMPARISONS {
+            let given = parameters.take_prefixed(prefix).into_iter();
+            ask.conditions.extend(given.map(|(column, value)| Condition { column, comparison, value }));
+        }
+        Ok(ask)
+    }
+
+    fn take_consistency(parameters: &mut Parameters) -> Result<Self, Problem> {
+        match (parameters.take_flag("fresh")?, parameters.take_flag("stale")?) {
+            (true, true) => Err(Problem::bad_request("a read is either `fresh` or `stale`")),
+            (fresh, stale) => Ok(Self { fresh, stale, ..Self::default() }),
+        }
+    }
+}
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Rows<'a> {
@@ -37,7 +62,8 @@ pub(super) struct Rows<'a> {
 
 /// Read a view's rows in key order, or follow them.
 ///
-/// `where.COLUMN=VALUE` keeps the rows where that column has that value, and may be repeated.
+/// `where.COLUMN`, `from.COLUMN`, `to.COLUMN` and `prefix.COLUMN` keep the rows where that column is equal to, at least,
+/// below or starts with the value. They may be combined.
 #[utoipa::path(get, path = "/v1/jobs/{job}/views/{view}",
     params(
         ("job" = String, Path),
@@ -45,6 +71,7 @@ pub(super) struct Rows<'a> {
         ("limit" = Option<usize>, Query, description = "The most rows in the page", minimum = 1),
         ("cursor" = Option<String>, Query, description = "The `next` of the page before"),
         ("fresh" = Option<bool>, Query, description = "Wait for every record acknowledged before this request"),
+        ("stale" = Option<bool>, Query, description = "Let a standby answer, without asking the brokers"),
         ("follow" = Option<bool>, Query, description = "Send the rows, then each committed change, as server-sent events"),
     ),
     responses(
@@ -56,32 +83,21 @@ pub(super) struct Rows<'a> {
 pub(super) async fn rows(
     State(api): State<Api>,
     path: Result<Path<(String, String)>, PathRejection>,
+    headers: HeaderMap,
     mut parameters: Parameters,
 ) -> Result<Response, Problem> {
-    let Path((job, view)) = path?;
-    let (fresh, follows) = (parameters.take_flag("fresh")?, parameters.take_flag("follow")?);
-    let (limit, cursor, filters) =
-        (parameters.take("limit"), parameters.take("cursor"), parameters.take_prefixed("where."));
-    parameters.refuse_the_rest("`where.COLUMN`, `limit`, `cursor`, `fresh` and `follow`")?;
-    if follows && (limit.is_some() || cursor.is_some()) {
-        return Err(Problem::bad_request("`follow` sends every row, so it takes no `limit` or `cursor`"));
+    let (Path((job, view)), credential) = (path?, headers.get(header::AUTHORIZATION).cloned());
+    let ask = Ask { job, view, credential, ..Ask::take_from(&mut parameters)? };
+    parameters.refuse_the_rest(
+        "`where.COLUMN`, `from.COLUMN`, `to.COLUMN`, `prefix.COLUMN`, `limit`, `cursor`, `fresh`, `stale` and `follow`",
+    )?;
+    if ask.follow {
+        return api.read(ask, follow::events).await.map(follow::respond);
     }
-    let limit = limit.map_or(Some(DEFAULT_LIMIT), |limit| limit.parse().ok().filter(|&limit| limit > 0));
-    let limit = limit.ok_or_else(|| Problem::bad_request("`limit` is a whole number from 1"))?.min(MAX_LIMIT);
-    let cursor = cursor.map_or(Some(Cursor::default()), |cursor| Cursor::decode(&cursor));
-    let cursor = cursor.ok_or_else(|| Problem::bad_request("`cursor` is not the `next` of a page"))?;
-
-    let job = api.job(&job).await?;
-    let filters = filters.iter().map(|(column, value)| (column.as_str(), value.as_str()));
-    let query = ViewQuery::new(find_view(&job, &view)?, filters).map_err(Problem::bad_request)?;
-    wait_until_readable(&api, &job, fresh).await?;
-    if follows {
-        return follow::events(&api, job, query).await;
-    }
-    let page = read_page(&api, job, query, cursor, limit).await?;
-    let rows =
-        page.rows.iter().map(|row| serde_json::from_slice(row)).collect::<Result<_, _>>().map_err(Problem::internal)?;
-    Ok(axum::Json(Rows { rows, next: page.next.map(|next| next.encode()) }).into_response())
+    let page = api.read(ask, Reading::page).await?;
+    let rows = page.rows.iter().map(|(_, row)| serde_json::from_slice(row));
+    let rows = rows.collect::<Result<_, _>>().map_err(Problem::internal)?;
+    Ok(axum::Json(Rows { rows, next: page.next.as_ref().map(Cursor::encode) }).into_response())
 }
 
 /// Read the row with this key, in a view whose key is one column.
@@ -91,6 +107,7 @@ pub(super) async fn rows(
         ("view" = String, Path),
         ("key" = String, Path),
         ("fresh" = Option<bool>, Query, description = "Wait for every record acknowledged before this request"),
+        ("stale" = Option<bool>, Query, description = "Let a standby answer, without asking the brokers"),
     ),
     responses(
         (status = 200, description = "The row", body = Object),
@@ -101,62 +118,13 @@ pub(super) async fn rows(
 pub(super) async fn row(
     State(api): State<Api>,
     path: Result<Path<(String, String, String)>, PathRejection>,
+    headers: HeaderMap,
     mut parameters: Parameters,
 ) -> Result<Response, Problem> {
-    let (Path((job, name, key)), fresh) = (path?, parameters.take_flag("fresh")?);
-    parameters.refuse_the_rest("`fresh`")?;
-    let job = api.job(&job).await?;
-    let view = find_view(&job, &name)?;
-    let Some(&[column]) = view.key.as_deref() else {
-        return Err(Problem::bad_request(format!("view `{name}` has no one-column key: use ?where.COLUMN=VALUE")));
-    };
-    let query = ViewQuery::new(view, [(view.schema.field(column).name().as_str(), key.as_str())])
-        .map_err(Problem::bad_request)?;
-    wait_until_readable(&api, &job, fresh).await?;
-    match read_page(&api, job, query, Cursor::default(), 1).await?.rows.pop() {
-        Some(row) => Ok(([(header::CONTENT_TYPE, "application/json")], row).into_response()),
-        None => Err(Problem::new(StatusCode::NOT_FOUND, format!("view `{name}` has no row with that key"))),
-    }
-}
-
-fn find_view<'a>(job: &'a Job, name: &str) -> Result<&'a View, Problem> {
-    let graph = &job.plan.as_ref().map_err(Problem::unavailable)?.graph;
-    graph.views().find(|view| view.name == name).ok_or_else(|| {
-        let known: Vec<_> = graph.views().map(|view| format!("`{}`", view.name)).collect();
-        let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-        Problem::new(
-            StatusCode::NOT_FOUND,
-            format!("job `{}` has no materialized view `{name}`. It has: {known}", job.name()),
-        )
-    })
-}
-
-async fn wait_until_readable(api: &Api, job: &Job, fresh: bool) -> Result<(), Problem> {
-    if !fresh {
-        // The stores themselves refuse to answer if this was not long enough.
-        let _ = timeout(
-            RESTORE_TIMEOUT,
-            job.wait_for_shards(|shard| shard.phase == Phase::Running || shard.error.is_some()),
-        )
-        .await;
-        return Ok(());
-    }
-    match timeout(FRESH_TIMEOUT, job.catch_up(&api.node)).await {
-        Ok(caught_up) => caught_up.map_err(Problem::unavailable),
-        Err(_) => Err(Problem::unavailable(job.error().unwrap_or_else(|| {
-            "the job has not caught up yet: it has a backlog, or a source topic has an open transaction".into()
-        }))),
-    }
-}
-
-async fn read_page(api: &Api, job: Arc<Job>, query: ViewQuery, from: Cursor, limit: usize) -> Result<Page, Problem> {
-    api.blocking(move |_| query.page(&job.stores, &from, limit).map_err(|error| read_failure(&job, error))).await?
-}
-
-pub(super) fn read_failure(job: &Job, error: anyhow::Error) -> Problem {
-    match job.error() {
-        _ if !error.is::<NotServing>() => Problem::internal(error),
-        Some(cause) => Problem::unavailable(format!("the job is failing: {cause}")),
-        None => Problem::unavailable(error),
-    }
+    let (Path((job, view, key)), credential) = (path?, headers.get(header::AUTHORIZATION).cloned());
+    let missing = Problem::new(StatusCode::NOT_FOUND, format!("view `{view}` has no row with that key"));
+    let ask = Ask { job, view, key: Some(key), limit: 1, credential, ..Ask::take_consistency(&mut parameters)? };
+    parameters.refuse_the_rest("`fresh` and `stale`")?;
+    let (_, row) = api.read(ask, Reading::page).await?.rows.pop().ok_or(missing)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], row).into_response())
 }

@@ -116,8 +116,7 @@ pub(super) struct DeadLetters {
 
 impl DeadLetters {
     pub(super) fn open(max_record_bytes: usize, topic: String, store: &dyn Store) -> Result<Self> {
-        let stored = store.get(keyspace().prefix())?.map(|total| <[u8; 8]>::try_from(total.as_slice())).transpose()?;
-        Ok(Self { topic, max_record_bytes, pending: Records::default(), total: stored.map_or(0, u64::from_be_bytes) })
+        Ok(Self { topic, max_record_bytes, pending: Records::default(), total: stored_total(store)? })
     }
 
     pub(super) fn add(&mut self, letter: &Letter<'_>) -> Result<()> {
@@ -139,13 +138,22 @@ impl DeadLetters {
 
     pub(super) fn checkpoint(&self, changes: &mut Changes) {
         if self.bytes() > 0 {
-            changes.write(0, keyspace(), &[], Some(&self.total.to_be_bytes()));
+            write_total(self.total, changes);
         }
     }
 
     pub(super) fn send(&mut self, transaction: &mut Transaction<'_>) -> Result<()> {
         std::mem::take(&mut self.pending).send(&self.topic, transaction)
     }
+}
+
+pub(super) fn stored_total(store: &dyn Store) -> Result<u64> {
+    let stored = store.get(keyspace().prefix())?.map(|total| <[u8; 8]>::try_from(total.as_slice())).transpose()?;
+    Ok(stored.map_or(0, u64::from_be_bytes))
+}
+
+pub(super) fn write_total(total: u64, changes: &mut Changes) {
+    changes.write(0, keyspace(), &[], Some(&total.to_be_bytes()));
 }
 
 fn keyspace() -> Keyspace {

@@ -1,26 +1,33 @@
-//! One shard's thread: take the shard over, restore its state, then commit step after step.
+//! One shard's thread. An owner takes the shard over, restores its state, and then commits step after step.
 //!
 //! Safety rests on the transactional id. Taking it fences the former owner, and only then is the changelog read to its
 //! end. After any failure everything uncommitted is dropped, and the shard is taken over afresh.
 
+pub(crate) mod changelog;
 mod dead_letters;
 mod outbox;
+mod seed;
 mod shuffle;
+mod snapshot;
 mod sources;
+mod standby;
 mod steps;
+mod sweeper;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use trift_client::{Mark, Partition, Reader, TransactionalWriter};
-use trift_dataflow::Changes;
 use trift_sql::Plan;
 
+use self::changelog::Replay;
 use self::steps::Steps;
-use crate::job::{Job, Phase, ShardStatus, Topology};
-use crate::node::Node;
+use crate::catalog::{Grant, PartRecord};
+use crate::crash;
+use crate::job::{Part, Phase, ShardStatus, Topology};
+use crate::node::{LocalShard, Node};
 use crate::store::ShardStore;
 use crate::worker::{Stop, waker};
 
@@ -32,82 +39,130 @@ const PRODUCE_BATCH_BYTES: usize = 1_000_000;
 /// The `max.message.bytes` of each topic that users own and the job writes. Read at each takeover, as it can change.
 type BatchLimits = BTreeMap<String, usize>;
 
-pub(crate) struct ShardContext {
+/// A shard on this node.
+#[derive(Clone)]
+pub(crate) struct Post {
     pub(crate) node: Arc<Node>,
-    pub(crate) job: Arc<Job>,
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) topology: Arc<Topology>,
+    pub(crate) part: Arc<Part>,
     pub(crate) index: usize,
+    pub(crate) local: Arc<LocalShard>,
 }
 
-impl ShardContext {
+/// One attempt to run a shard that is this node's.
+pub(crate) struct ShardContext {
+    post: Post,
+    grant: Grant,
+    record: PartRecord,
+    plan: Arc<Plan>,
+    topology: Arc<Topology>,
+}
+
+impl std::ops::Deref for ShardContext {
+    type Target = Post;
+
+    fn deref(&self) -> &Post {
+        &self.post
+    }
+}
+
+impl std::fmt::Display for Post {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "job {}, shard {}", self.part.generation.job, self.index)
+    }
+}
+
+impl Post {
     fn count(&self) -> usize {
-        self.job.shards.len()
+        self.part.shards
     }
 
     fn store(&self) -> &Arc<ShardStore> {
-        &self.job.stores[self.index]
+        &self.local.store
     }
 
     fn changelog(&self) -> Partition {
-        Partition::new(&self.job.generation.changelog_topic(), self.index as i32)
+        self.part.generation.changelog(self.index)
     }
 
     fn publish(&self, change: impl FnOnce(&mut ShardStatus)) {
-        self.job.shards[self.index].send_modify(change);
+        change(&mut self.local.status.lock());
+        self.node.news.send_replace(());
     }
 
-    fn confirm_ownership(&self) -> Result<()> {
-        ensure!(
-            self.node.control.confirm_placement()?.holds(&self.job.generation),
-            "the job has been deleted or replaced"
-        );
-        Ok(())
-    }
-
-    fn stop_serving(&self, error: Option<String>) {
+    /// Stops answering reads, and forgets all that was said but the counts.
+    fn reset(&self, grant: Option<Grant>, error: Option<String>) {
         self.store().stop_serving();
-        self.publish(|status| (status.phase, status.error) = (Phase::Starting, error));
+        self.publish(|status| {
+            let ShardStatus { dead_letters, records_read, commits, .. } = *status;
+            *status = ShardStatus { grant, error, dead_letters, records_read, commits, ..ShardStatus::default() };
+        });
+    }
+
+    /// Gives the part's record, if the brokers say that the grant still holds.
+    fn confirm(&self, grant: Grant) -> Result<PartRecord> {
+        let (catalog, generation) = (self.node.control.current()?, &self.part.generation);
+        let part = catalog.part(&generation.job, generation.id).map(|(_, part)| part);
+        part.filter(|part| catalog.grant(part, self.index) == Some(grant)).cloned().context("the shard has been moved")
+    }
+
+    fn end_of(&self, changelog: &Partition) -> Result<i64> {
+        Ok(self.node.control.admin.offsets(std::slice::from_ref(changelog), Mark::HighWatermark)?[0])
+    }
+
+    fn replay(&self, changelog: Partition, from: i64) -> Result<Replay> {
+        Replay::new(&self.node.control.cluster, changelog, from, self.node.memory.share().fetched)
     }
 }
 
-pub(crate) fn run(context: &ShardContext, stop: &Stop) {
-    let name = format!("job {}, shard {}", context.job.name(), context.index);
+impl ShardContext {
+    /// One of its sources' readers, or its shuffle's.
+    fn reader(&self, from: Vec<(Partition, i64)>) -> Result<Reader> {
+        let memory_bytes = self.node.memory.share().fetched / (self.plan.sources.len() + 1);
+        Ok(Reader::new(&self.node.control.cluster, from, memory_bytes, waker())?)
+    }
+}
+
+/// Owns the shard under `grant`, or without one follows it, until it is stopped.
+pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
+    post.reset(grant, None);
     stop.retry(
-        || own(context, stop),
+        || grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop)),
         |error| {
-            tracing::warn!("{name} will start again: {error}");
-            context.stop_serving(Some(error));
+            tracing::warn!("{post} will start again: {error}");
+            post.reset(grant, Some(error));
         },
     );
-    context.stop_serving(None);
-    if let Err(error) = context.store().save() {
-        tracing::warn!("{name}: {error:#}");
+    post.reset(None, None);
+    if let Err(error) = post.store().save() {
+        tracing::warn!("{post}: {error:#}");
     }
 }
 
-fn own(context: &ShardContext, stop: &Stop) -> Result<()> {
-    let limit = |topic: &String| anyhow::Ok((topic.clone(), context.node.control.admin.batch_limit(topic)?));
+/// Returns when it is stopped, or when the part's topics have changed.
+fn own(post: &Post, grant: Grant, stop: &Stop) -> Result<()> {
+    let record = post.confirm(grant)?;
+    let (plan, topology) = post.part.prepare(&post.node)?;
+    let context = &ShardContext { post: post.clone(), grant, record, plan, topology };
+    let limit = |topic: &String| anyhow::Ok((topic.clone(), post.node.control.admin.batch_limit(topic)?));
     let limits = context.topology.written.iter().map(limit).collect::<Result<_>>()?;
-    let writer = fence(context, &limits, stop)?;
-    context.publish(|status| status.phase = Phase::Restoring);
+    let mut writer = fence(context, &limits, stop)?;
+    crash::point("fenced");
+    post.publish(|status| status.phase = Phase::Restoring);
+    let started = SystemTime::now();
     restore(context, stop)?;
+    crash::point("restored");
+    seed::take(context, &mut writer, stop)?;
+    post.store().mark_current(started, Some(grant));
     Steps::open(context, writer, &limits)?.run(stop)
 }
 
 /// A node that has lost its shards must not fence their new owner, or else the two would take turns for ever. It can
 /// be paused between asking and fencing, so it asks again before it commits anything that the new owner would miss.
 fn fence(context: &ShardContext, limits: &BatchLimits, stop: &Stop) -> Result<TransactionalWriter> {
-    let generation = &context.job.generation;
+    let (generation, cluster) = (&context.part.generation, &context.node.control.cluster);
     let batch_bytes = limits.values().copied().fold(PRODUCE_BATCH_BYTES, usize::min);
-    context.confirm_ownership()?;
-    let writer = TransactionalWriter::fence(
-        &context.node.control.cluster,
-        &generation.shard(context.index),
-        batch_bytes,
-        stop.0.clone(),
-    )?;
-    context.confirm_ownership()?;
+    let writer = TransactionalWriter::fence(cluster, &generation.shard(context.index), batch_bytes, stop.0.clone())?;
+    context.confirm(context.grant)?;
     for topic in limits.keys().chain([&generation.changelog_topic(), &generation.shuffle_topic()]) {
         writer.prepare_topic(topic)?;
     }
@@ -116,32 +171,28 @@ fn fence(context: &ShardContext, limits: &BatchLimits, stop: &Stop) -> Result<Tr
 
 /// Replays the changelog from the store's position to the high watermark, which fencing has made final.
 fn restore(context: &ShardContext, stop: &Stop) -> Result<()> {
-    let (control, store, changelog) = (&context.node.control, context.store(), context.changelog());
-    let started = SystemTime::now();
-    let end = control.admin.offsets(std::slice::from_ref(&changelog), Mark::HighWatermark)?[0];
-    let start = store.begin_restore(started)?;
-    ensure!(start <= end, "{changelog} has lost records of the job's state: delete the job and deploy it again");
-    if start < end {
-        tracing::info!(
-            "job {}, shard {}: replaying changelog offsets {start} to {end}",
-            context.job.name(),
-            context.index
-        );
-        let mut reader = Reader::new(&control.cluster, vec![(changelog, start)], waker())?;
-        while reader.positions()[0] < end {
-            ensure!(!stop.is_asked(), "stopped while restoring");
-            let (fetched, mut changes) = (reader.fetch(FETCH_RECORDS)?, Changes::default());
-            fetched.records().iter().for_each(|record| changes.push(record.key().unwrap_or_default(), record.value()));
-            let drained = !fetched.is_full();
-            drop(fetched);
-            store.apply(&changes, Some(reader.positions()[0]), context.node.state.cache_bytes_per_shard())?;
-            if drained && reader.positions()[0] < end {
-                std::thread::park_timeout(Duration::from_millis(200));
-            }
-        }
-        // Anything beyond is another owner's, and may be half a transaction.
-        ensure!(reader.positions()[0] == end, "another node has taken the shard over");
+    const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+    let (store, changelog, post) = (context.store(), context.changelog(), &context.post);
+    let (end, start) = (context.end_of(&changelog)?, store.begin_restore(SystemTime::now())?);
+    ensure!(
+        start <= end,
+        "{changelog} has lost records of the job's state: replay the job, or start it from a savepoint"
+    );
+    if start == end {
+        return Ok(());
     }
-    store.mark_current(started);
+    tracing::info!("{post}: replaying changelog offsets {start} to {end}");
+    let (mut replay, mut logged) = (context.replay(changelog, start)?, Instant::now());
+    while let Some(changes) = replay.next_before(end, stop)? {
+        store.apply(&changes, Some(replay.position()), context.node.memory.share().unsaved)?;
+        context.publish(|status| status.restored = (replay.position() - start, end - start));
+        if logged.elapsed() > PROGRESS_INTERVAL {
+            tracing::info!("{post}: {}% restored", 100 * (replay.position() - start) / (end - start));
+            logged = Instant::now();
+        }
+        crash::point("restoring");
+    }
+    // Anything beyond is another owner's, and may be half a transaction.
+    ensure!(replay.position() == end, "another node has taken the shard over");
     Ok(())
 }

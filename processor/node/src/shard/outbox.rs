@@ -66,7 +66,7 @@ impl Outbox {
             };
             sinks.push((planned.node, sink));
         }
-        let dead_letter_topic = context.job.generation.dead_letter_topic();
+        let dead_letter_topic = context.part.generation.dead_letter_topic();
         let dead_letters = DeadLetters::open(room_in(&dead_letter_topic)?, dead_letter_topic, &**context.store())?;
         Ok(Self { graph: context.plan.graph.clone(), sinks, shuffle: ShuffleOutput::new(context), dead_letters })
     }

@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use trift_client::{OutRecord, Partition, Reader, Transaction};
+use trift_client::{OutRecord, Reader, Transaction};
 use trift_dataflow::{Changes, Keyspace, Message, OperatorId, Payload, Progress, Shard, Store};
 
 use super::ShardContext;
 use super::sources::Flow;
-use crate::worker::waker;
 
 const FORMAT: u8 = 1;
 const FLAGS_AT: usize = 1;
@@ -69,7 +68,7 @@ pub(super) struct ShuffleOutput {
 impl ShuffleOutput {
     pub(super) fn new(context: &ShardContext) -> Self {
         Self {
-            topic: context.job.generation.shuffle_topic(),
+            topic: context.part.generation.shuffle_topic(),
             sender: context.index,
             frames: vec![Vec::new(); context.count()],
         }
@@ -159,10 +158,11 @@ pub(super) struct ShuffleInput {
 
 impl ShuffleInput {
     pub(super) fn open(context: &ShardContext) -> Result<Option<Self>> {
-        let Some(partition) = context.topology.shuffle_partitions.get(context.index) else { return Ok(None) };
+        let partitions = context.part.shuffle_partitions(&context.plan);
+        let Some(partition) = partitions.get(context.index) else { return Ok(None) };
         let (assembler, resume) =
             Assembler::open(context.count(), context.store().get(keyspace().prefix())?.as_deref())?;
-        let reader = Reader::new(&context.node.control.cluster, vec![(partition.clone(), resume)], waker())?;
+        let reader = context.reader(vec![(partition.clone(), resume)])?;
         Ok(Some(Self { reader, assembler, applied_in_step: false, stored: resume }))
     }
 
@@ -182,8 +182,12 @@ impl ShuffleInput {
         Ok(if fetched.is_full() { Flow::More } else { Flow::Drained })
     }
 
-    pub(super) fn position(&self) -> (Partition, i64) {
-        (self.reader.partitions()[0].clone(), self.assembler.resume_offset(self.reader.positions()[0]))
+    pub(super) fn position(&self) -> i64 {
+        self.assembler.resume_offset(self.reader.positions()[0])
+    }
+
+    pub(super) fn backlog(&self) -> i64 {
+        self.reader.backlog()
     }
 
     /// Once the step of the last checkpoint has committed, no restart reads below this.

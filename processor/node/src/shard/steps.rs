@@ -2,25 +2,31 @@
 //!
 //! A step is computed in full before its transaction begins, so no transaction ever waits for input.
 
-use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use trift_client::{OutRecord, Partition, TransactionalWriter};
+use trift_client::TransactionalWriter;
 use trift_dataflow::{Changes, Durability, NodeId, Shard};
 
 use super::outbox::Outbox;
 use super::shuffle::ShuffleInput;
+use super::snapshot::Snapshots;
 use super::sources::{self, Feed, Flow, Input};
-use super::{BatchLimits, ShardContext};
+use super::sweeper::Sweeper;
+use super::{BatchLimits, ShardContext, changelog};
+use crate::catalog::{Cut, Stage};
+use crate::crash;
 use crate::job::Phase;
+use crate::store::stamped;
 use crate::worker::Stop;
 
 /// Under backlog a step reads for this long. Each step writes every key that it changed, so longer steps write less.
 const MAX_READ_TIME: Duration = Duration::from_millis(1000);
-/// A step ends once it has about this much to write.
-const MAX_STEP_BYTES: usize = 32 << 20;
-const FIRED_PER_STEP: usize = 200_000;
+/// What a closing window's row is taken to weigh, against a step's share of memory.
+const FIRED_ROW_BYTES: usize = 160;
+/// A sweep takes as long as the step before it, so that it keeps up under any load, and at least this long.
+const MIN_SWEEP_TIME: Duration = Duration::from_millis(10);
 /// With no input, a shard still looks at idleness and generated rows this often.
 const TICK: Duration = Duration::from_millis(50);
 /// How long a step under backlog waits for its next fetch before it commits what it has.
@@ -33,14 +39,37 @@ pub(super) struct Steps<'a> {
     inputs: Vec<(NodeId, Box<dyn Input>)>,
     shuffle: Option<ShuffleInput>,
     outbox: Outbox,
+    sweeper: Sweeper,
+    snapshots: Snapshots,
     opened: Instant,
+    /// For how long the sources have not been read. Their time stands still then, or they would all seem idle after it.
+    halted_for: Duration,
+}
+
+/// What the job's record allows a shard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Open,
+    /// No source is read.
+    Halted,
+    /// Nothing is committed.
+    Frozen,
+}
+
+#[derive(Default)]
+struct Step {
+    /// Of the sources.
+    records: u64,
+    is_behind: bool,
+    has_committed: bool,
 }
 
 impl<'a> Steps<'a> {
     pub(super) fn open(context: &'a ShardContext, writer: TransactionalWriter, limits: &BatchLimits) -> Result<Self> {
         let durability = Durability {
             store: context.store().clone(),
-            fired_per_step: FIRED_PER_STEP,
+            fired_per_step: context.node.memory.share().step / FIRED_ROW_BYTES,
+            keys_expire: context.plan.settings.state_ttl.is_some(),
             idle_timeout: context.plan.settings.idle_timeout.unwrap_or_default(),
         };
         let inputs = context.plan.sources.iter().map(|source| Ok((source.node, sources::open(context, source)?)));
@@ -55,7 +84,10 @@ impl<'a> Steps<'a> {
             inputs: inputs.collect::<Result<_>>()?,
             shuffle: ShuffleInput::open(context)?,
             outbox: Outbox::open(context, limits)?,
+            sweeper: Sweeper::new(context),
+            snapshots: Snapshots::default(),
             opened: Instant::now(),
+            halted_for: Duration::ZERO,
             context,
             writer,
         })
@@ -64,68 +96,109 @@ impl<'a> Steps<'a> {
     pub(super) fn run(mut self, stop: &Stop) -> Result<()> {
         /// A fault that comes with certain input would otherwise be hidden by the empty steps of each new attempt.
         const PROBATION: Duration = Duration::from_secs(1);
-        while !stop.is_asked() {
-            let (records, drained) = self.read(stop)?;
-            let committed = self.finish_step()?;
-            let mut positions = self.source_positions();
-            positions.extend(self.shuffle.iter().map(ShuffleInput::position));
-            let busy = self.shard.has_more_to_fire() || self.inputs.iter().any(|(_, input)| input.has_unread());
-            self.context.publish(|status| {
-                (status.phase, status.positions, status.busy) = (Phase::Running, positions, busy);
-                status.error.take_if(|_| (committed && records > 0) || self.opened.elapsed() > PROBATION);
-                status.shuffle_resume_offset = self.shuffle.as_ref().map_or(0, ShuffleInput::stored_resume_offset);
+        let context = self.context;
+        while !stop.is_asked() && context.part.has_topology(&context.topology) {
+            let (started, (gate, cut)) = (Instant::now(), self.orders());
+            let is_sweeping = cut.is_none() && gate != Gate::Frozen;
+            let cut = self.snapshots.follow(context, cut.as_ref())?;
+            let reads_sources = gate == Gate::Open && !context.part.is_congested.load(Ordering::Relaxed);
+            let mut step = Step::default();
+            if gate != Gate::Frozen {
+                step = self.read(reads_sources, stop)?;
+                step.has_committed = self.finish_step(reads_sources)?;
+            }
+            let positions = self.inputs.iter().flat_map(|(_, input)| input.positions()).collect();
+            let (has_more_to_fire, shuffle) = (self.shard.has_more_to_fire(), self.shuffle.as_ref());
+            let has_unread = self.inputs.iter().any(|(_, input)| input.has_unread());
+            context.publish(|status| {
+                (status.phase, status.positions, status.cut) = (Phase::Running, positions, cut);
+                (status.busy, status.is_behind) = (has_more_to_fire || has_unread, step.is_behind);
+                status.is_halted = gate != Gate::Open;
+                status.error.take_if(|_| (step.has_committed && step.records > 0) || self.opened.elapsed() > PROBATION);
+                status.shuffle_position = shuffle.map_or(0, ShuffleInput::position);
+                status.shuffle_resume_offset = shuffle.map_or(0, ShuffleInput::stored_resume_offset);
+                status.shuffle_backlog = shuffle.map_or(0, ShuffleInput::backlog);
                 status.dead_letters = self.outbox.dead_letters_written();
-                status.records_read += records;
-                status.commits += u64::from(committed);
+                status.records_read += step.records;
+                status.commits += u64::from(step.has_committed);
             });
-            self.context.store().save_if_due()?;
-            if drained && !busy {
+            if is_sweeping {
+                self.sweep(started.elapsed().max(MIN_SWEEP_TIME))?;
+            }
+            context.store().save_if_due()?;
+            let has_work = step.is_behind || has_more_to_fire || (is_sweeping && self.sweeper.is_sweeping());
+            if gate == Gate::Frozen || !has_work {
                 std::thread::park_timeout(TICK);
+            }
+            if !reads_sources {
+                self.halted_for += started.elapsed();
             }
         }
         Ok(())
     }
 
-    /// Feeds the shard until its input is drained or the step is full. Gives the source records read, and which it was.
-    fn read(&mut self, stop: &Stop) -> Result<(u64, bool)> {
-        let (started, mut records) = (Instant::now(), 0);
+    /// A part that has been replaced stays frozen, as its changelog may be its successor's image.
+    fn orders(&self) -> (Gate, Option<Cut>) {
+        let (context, catalog) = (self.context, self.context.node.control.latest());
+        let part = catalog.part(&context.part.generation.job, context.part.generation.id);
+        let Some((job, _)) = part.filter(|(_, part)| catalog.grant(part, context.index) == Some(context.grant)) else {
+            return (Gate::Frozen, None);
+        };
+        let (gate, stage) = match job.cut.as_ref().map(|cut| &cut.stage) {
+            Some(Stage::Frozen) => (Gate::Frozen, Stage::Frozen),
+            Some(Stage::Draining) => (Gate::Halted, Stage::Draining),
+            // The marks are the leader's business, and may be large.
+            _ => (if job.paused { Gate::Halted } else { Gate::Open }, Stage::Copying(Vec::new())),
+        };
+        (gate, job.cut.as_ref().map(|cut| Cut { id: cut.id, stage }))
+    }
+
+    fn source_time(&self) -> Duration {
+        self.opened.elapsed().saturating_sub(self.halted_for)
+    }
+
+    /// Feeds the shard until its input is drained or the step is full.
+    fn read(&mut self, reads_sources: bool, stop: &Stop) -> Result<Step> {
+        let (started, room, mut step) = (Instant::now(), self.context.node.memory.share().step, Step::default());
         let mut last_arrival = started;
         loop {
-            let now = self.opened.elapsed();
             let mut flow = Flow::Drained;
             if let Some(shuffle) = &mut self.shuffle {
-                flow = shuffle.read(&mut self.shard, now)?;
+                flow = shuffle.read(&mut self.shard, self.opened.elapsed())?;
                 self.outbox.take_effects(&mut self.shard, None)?;
             }
-            let records_before = records;
             // What other shards have sent comes first, so that a shuffle cannot pile up behind a busy source.
-            for (source, input) in self.inputs.iter_mut().filter(|_| flow != Flow::More).collect::<Vec<_>>() {
-                let mut feed =
-                    Feed { source: *source, shard: &mut self.shard, outbox: &mut self.outbox, records: &mut records };
-                flow = flow.max(input.read(&mut feed, now)?);
+            let (now, records_before) = (self.source_time(), step.records);
+            for (source, input) in
+                self.inputs.iter_mut().filter(|_| reads_sources && flow != Flow::More).collect::<Vec<_>>()
+            {
+                let (shard, outbox, records) = (&mut self.shard, &mut self.outbox, &mut step.records);
+                flow = flow.max(input.read(&mut Feed { source: *source, shard, outbox, records }, now)?);
             }
-            if records > records_before {
+            if step.records > records_before {
                 last_arrival = Instant::now();
             }
-            let full = self.shard.pending_bytes() + self.outbox.bytes() > MAX_STEP_BYTES;
+            let is_full = self.shard.pending_bytes() + self.outbox.bytes() > room || started.elapsed() > MAX_READ_TIME;
             match flow {
-                _ if full || started.elapsed() > MAX_READ_TIME || stop.is_asked() => return Ok((records, false)),
+                _ if is_full || stop.is_asked() => return Ok(Step { is_behind: true, ..step }),
+                Flow::Drained => return Ok(step),
+                _ if reads_sources && self.orders().0 != Gate::Open => return Ok(Step { is_behind: true, ..step }),
                 Flow::More => {}
-                Flow::Fetching if records > 0 && last_arrival.elapsed() < FETCH_GAP => {
+                Flow::Fetching if step.records > 0 && last_arrival.elapsed() < FETCH_GAP => {
                     std::thread::park_timeout(FETCH_GAP)
                 }
-                Flow::Fetching | Flow::Drained => return Ok((records, true)),
+                Flow::Fetching => return Ok(step),
             }
         }
     }
 
     /// Commits the step, unless it did nothing.
-    fn finish_step(&mut self) -> Result<bool> {
-        let now = self.opened.elapsed();
-        for (source, input) in &mut self.inputs {
-            self.shard.advance(*source, input.progress(now));
+    fn finish_step(&mut self, reads_sources: bool) -> Result<bool> {
+        let (now, source_time) = (self.opened.elapsed(), self.source_time());
+        for (source, input) in self.inputs.iter_mut().filter(|_| reads_sources) {
+            self.shard.advance(*source, input.progress(source_time));
         }
-        if self.context.job.shards.iter().any(|peer| peer.borrow().phase != Phase::Running) {
+        if self.context.part.lacks_a_shard.load(Ordering::Relaxed) {
             self.shard.doubt_idleness(now);
         }
         self.shard.flush(now)?;
@@ -136,35 +209,35 @@ impl<'a> Steps<'a> {
         if changes.is_empty() && self.outbox.is_empty() {
             return Ok(false);
         }
-        let began = SystemTime::now();
-        let next_offset = self.commit(&changes)?.map(|last| last + 1);
-        let (store, cache_bytes) = (self.context.store(), self.context.node.state.cache_bytes_per_shard());
-        store.apply(&changes, next_offset, cache_bytes)?;
-        self.shard.limit_caches(cache_bytes);
-        store.mark_current(began);
+        changes = stamped(&changes, SystemTime::now());
+        self.commit(&changes)?;
+        self.shard.limit_caches(self.context.node.memory.share().operator_caches);
         self.outbox.committed();
         Ok(true)
     }
 
-    /// Gives the offset of the last changelog record.
-    fn commit(&mut self, changes: &Changes) -> Result<Option<i64>> {
-        let changelog = self.context.changelog();
-        let mut transaction = self.writer.begin()?;
-        self.outbox.send(&mut transaction)?;
-        let mut changes = changes.iter().peekable();
-        while let Some((key, value)) = changes.next() {
-            let record = OutRecord { topic: &changelog.topic, partition: Some(changelog.index), key: Some(key), value };
-            if changes.peek().is_some() { transaction.send(record)? } else { transaction.send_noted(record)? }
+    fn sweep(&mut self, time: Duration) -> Result<()> {
+        let deletions = self.sweeper.sweep(self.context, time)?;
+        if !deletions.is_empty() {
+            self.commit(&deletions)?;
+            self.shard.limit_caches(0);
         }
-        Ok(transaction.commit()?)
+        Ok(())
     }
 
-    /// Where two tables read one partition, the position of the one that is behind.
-    fn source_positions(&self) -> BTreeMap<Partition, i64> {
-        let mut positions = BTreeMap::new();
-        for (partition, position) in self.inputs.iter().flat_map(|(_, input)| input.positions()) {
-            positions.entry(partition).and_modify(|least: &mut i64| *least = position.min(*least)).or_insert(position);
-        }
-        positions
+    fn commit(&mut self, changes: &Changes) -> Result<()> {
+        let (context, began) = (self.context, SystemTime::now());
+        crash::point("computed");
+        let mut transaction = self.writer.begin()?;
+        self.outbox.send(&mut transaction)?;
+        crash::point("output-sent");
+        changelog::send(&mut transaction, &context.changelog(), changes)?;
+        crash::point("changelog-sent");
+        let last = transaction.commit()?;
+        crash::point("committed");
+        context.store().apply(changes, last.map(|last| last + 1), context.node.memory.share().unsaved)?;
+        context.store().mark_current(began, Some(context.grant));
+        crash::point("applied");
+        Ok(())
     }
 }

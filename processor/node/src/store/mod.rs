@@ -2,6 +2,7 @@
 
 mod followers;
 mod shard_store;
+mod stamps;
 #[cfg(test)]
 mod tests;
 
@@ -11,27 +12,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use fjall::config::PartitioningPolicy;
 use fjall::{Database, KeyspaceCreateOptions};
 
 pub(crate) use self::followers::{Subscription, Update, subscription};
-pub(crate) use self::shard_store::{NotServing, ShardStore, Snapshot};
+pub(crate) use self::shard_store::{Access, ShardStore, Snapshot};
+pub(crate) use self::stamps::{seconds, stamped, written_at};
 use crate::StartError;
 
 /// A changelog's `delete.retention.ms`.
 pub(crate) const TOMBSTONE_RETENTION: Duration = Duration::from_secs(24 * 3600);
+
+/// The least that fjall takes. A restart reads its journals into memory.
+const JOURNAL_BYTES: u64 = 64 << 20;
 
 const FORMAT: u32 = 1;
 const FORMAT_PREFIX: &str = "trift processor format ";
 
 pub(crate) struct LocalState {
     database: Database,
-    memory_bytes: usize,
     _lock: File,
 }
 
 impl LocalState {
-    /// A quarter of `memory_bytes` caches disk blocks. The shards share the rest.
-    pub(crate) fn open(folder: &Path, memory_bytes: usize) -> Result<Self, StartError> {
+    pub(crate) fn open(folder: &Path, cache_bytes: usize) -> Result<Self, StartError> {
         let unusable =
             |cause: &dyn std::fmt::Display| StartError::DataFolder { path: folder.into(), cause: cause.to_string() };
         let lock = fs::create_dir_all(folder)
@@ -51,18 +55,23 @@ impl LocalState {
         }
 
         let path = folder.join("state");
-        let open = || Database::builder(&path).cache_size(memory_bytes as u64 / 4).open();
+        let open = || Database::builder(&path).cache_size(cache_bytes as u64).max_journaling_size(JOURNAL_BYTES).open();
         let database = open().or_else(|damage| {
             tracing::warn!("discarding the local state, which the changelogs will restore: {damage}");
             fs::remove_dir_all(&path)?;
             open()
         });
-        Ok(Self { database: database.map_err(|cause| unusable(&cause))?, memory_bytes, _lock: lock })
+        Ok(Self { database: database.map_err(|cause| unusable(&cause))?, _lock: lock })
     }
 
     /// There must be only one at a time for each name.
     pub(crate) fn store(&self, name: &str) -> Result<Arc<ShardStore>> {
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(16 << 20);
+        // A large table's filter or index, if whole, would not fit the block cache, and be read again for each key.
+        let partitioned = || PartitioningPolicy::new([false, true]);
+        let options = || {
+            let options = KeyspaceCreateOptions::default().max_memtable_size(32 << 20);
+            options.filter_block_partitioning_policy(partitioned()).index_block_partitioning_policy(partitioned())
+        };
         Ok(Arc::new(ShardStore::open(self.database.clone(), self.database.keyspace(name, options)?)?))
     }
 
@@ -72,10 +81,5 @@ impl LocalState {
 
     pub(crate) fn delete(&self, name: &str) -> Result<()> {
         Ok(self.database.delete_keyspace(self.database.keyspace(name, KeyspaceCreateOptions::default)?)?)
-    }
-
-    /// One shard's memory for its operators' caches, and as much again for changes not yet on disk.
-    pub(crate) fn cache_bytes_per_shard(&self) -> usize {
-        self.memory_bytes / 8 * 3 / self.database.keyspace_count().max(1)
     }
 }

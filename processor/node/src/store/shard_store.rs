@@ -7,15 +7,18 @@
 
 use std::collections::hash_map::Entry as MapEntry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fjall::{Database, Readable};
 use parking_lot::{Mutex, MutexGuard};
 use trift_dataflow::{Changes, Entry, Keyspace, Store};
 
 use super::TOMBSTONE_RETENTION;
 use super::followers::{Follower, Update};
+use super::stamps::{self, seconds, unstamped};
+use crate::catalog::Grant;
 
 /// Shorter than any key of state. Its value is a [`Position`]: two numbers of 8 big-endian bytes.
 const POSITION_KEY: &[u8] = b"@";
@@ -27,6 +30,8 @@ pub(crate) struct ShardStore {
     database: Database,
     keyspace: fjall::Keyspace,
     recent: Mutex<Recent>,
+    /// A copy of the position's, which can be read while a save holds the lock.
+    offset: AtomicI64,
 }
 
 struct Recent {
@@ -35,8 +40,12 @@ struct Recent {
     bytes: usize,
     position: Position,
     saved: (Position, Instant),
-    /// While it is restored, the state may be old or hold half a transaction.
-    serving: bool,
+    /// What has been saved since fjall's memtable was last flushed.
+    memtable_bytes: usize,
+    /// Set while the state holds every commit. At other times it may be old, or hold half a transaction.
+    grant: Option<Grant>,
+    /// It has caught up, and has followed its changelog since.
+    is_warm: bool,
     followers: Vec<Follower>,
 }
 
@@ -48,9 +57,19 @@ struct Position {
     caught_up_s: u64,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the job's state is being restored")]
-pub(crate) struct NotServing;
+impl Position {
+    fn is_outdated(self, now: SystemTime) -> bool {
+        Duration::from_secs(seconds(now).saturating_sub(self.caught_up_s)) > TOMBSTONE_RETENTION / 2
+    }
+}
+
+/// What a client's read asks of the state.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    /// It holds every commit made under this grant and before it.
+    Current(Grant),
+    Stale,
+}
 
 impl ShardStore {
     pub(super) fn open(database: Database, keyspace: fjall::Keyspace) -> Result<Self> {
@@ -61,9 +80,17 @@ impl ShardStore {
             _ => Position::default(),
         };
         let saved = (position, Instant::now());
-        let recent =
-            Recent { entries: Default::default(), bytes: 0, position, saved, serving: false, followers: Vec::new() };
-        Ok(Self { database, keyspace, recent: Mutex::new(recent) })
+        let recent = Recent {
+            entries: Default::default(),
+            bytes: 0,
+            position,
+            saved,
+            memtable_bytes: 0,
+            grant: None,
+            is_warm: false,
+            followers: Vec::new(),
+        };
+        Ok(Self { database, keyspace, recent: Mutex::new(recent), offset: position.offset.into() })
     }
 
     /// Gives the offset from which to replay the changelog.
@@ -71,27 +98,38 @@ impl ShardStore {
     /// State so old that the changelog may have dropped its deletions is discarded, or deleted keys would come back.
     pub(crate) fn begin_restore(&self, now: SystemTime) -> Result<i64> {
         let mut recent = self.recent.lock();
-        let age = Duration::from_secs(seconds(now).saturating_sub(recent.position.caught_up_s));
-        if age > TOMBSTONE_RETENTION / 2 {
+        if recent.position.is_outdated(now) {
             if !self.keyspace.is_empty()? {
                 self.keyspace.clear()?;
             }
             recent.entries.clear();
+            recent.is_warm = false;
             (recent.bytes, recent.position) = (0, Position { offset: 0, caught_up_s: seconds(now) });
         }
+        self.offset.store(recent.position.offset, Ordering::Relaxed);
         Ok(recent.position.offset)
     }
 
-    /// Takes committed changes, after which the changelog goes on at `offset`, if that is known.
+    pub(crate) fn is_outdated(&self, now: SystemTime) -> bool {
+        self.recent.lock().position.is_outdated(now)
+    }
+
+    /// The changelog offset from which it would replay.
+    pub(crate) fn offset(&self) -> i64 {
+        self.offset.load(Ordering::Relaxed)
+    }
+
+    /// Takes committed changes with their stamps, after which the changelog goes on at `offset`, if that is known.
     /// Beyond `memory_bytes` they are moved to disk.
     pub(crate) fn apply(&self, changes: &Changes, offset: Option<i64>, memory_bytes: usize) -> Result<()> {
         let mut recent = self.recent.lock();
+        let is_sound = |(key, value): (&[u8], Option<&[u8]>)| {
+            (1 + Keyspace::LEN..=u16::MAX.into()).contains(&key.len()) && value.is_none_or(|it| it.len() >= stamps::LEN)
+        };
+        ensure!(changes.iter().all(is_sound), "a changelog record is not one of state");
         self.tell_followers(&mut recent, changes)?;
         for (key, value) in changes.iter() {
-            let (key_group, key) = key
-                .split_first()
-                .filter(|(_, key)| key.len() >= Keyspace::LEN)
-                .context("a changelog key is too short")?;
+            let (key_group, key) = (&key[0], &key[1..]);
             let Recent { entries, bytes, .. } = &mut *recent;
             let stored = match entries.get_mut(key) {
                 Some(stored) => stored,
@@ -110,19 +148,41 @@ impl ShardStore {
             *bytes += stored.capacity();
         }
         recent.position.offset = offset.unwrap_or(recent.position.offset);
-        if recent.bytes > memory_bytes { self.save_locked(&mut recent) } else { Ok(()) }
+        self.offset.store(recent.position.offset, Ordering::Relaxed);
+        if recent.bytes > memory_bytes {
+            self.save_locked(&mut recent)?;
+        }
+        // fjall's own limit is fixed when a keyspace is made, and a shard's share changes with their number.
+        if recent.memtable_bytes > memory_bytes {
+            self.keyspace.rotate_memtable()?;
+            recent.memtable_bytes = 0;
+        }
+        Ok(())
     }
 
-    /// Says that the state holds every commit as of `now`, and so may be served.
-    pub(crate) fn mark_current(&self, now: SystemTime) {
+    /// Says that the state held every commit at `time`. With a grant it still does, and so may be served.
+    pub(crate) fn mark_current(&self, time: SystemTime, grant: Option<Grant>) {
         let mut recent = self.recent.lock();
-        (recent.serving, recent.position.caught_up_s) = (true, seconds(now));
+        (recent.grant, recent.is_warm, recent.position.caught_up_s) = (grant, true, seconds(time));
     }
 
     pub(crate) fn stop_serving(&self) {
         let mut recent = self.recent.lock();
-        recent.serving = false;
+        recent.grant = None;
         recent.followers.clear();
+    }
+
+    /// Says that nothing follows the changelog any more, and gives back the memory.
+    pub(crate) fn retire(&self) -> Result<()> {
+        let mut recent = self.recent.lock();
+        recent.is_warm = false;
+        self.save_locked(&mut recent)?;
+        recent.entries.shrink_to_fit();
+        Ok(self.keyspace.rotate_memtable().map(drop)?)
+    }
+
+    pub(crate) fn offers(&self, access: Access) -> bool {
+        self.serving(access).is_ok()
     }
 
     pub(crate) fn save(&self) -> Result<()> {
@@ -135,21 +195,25 @@ impl ShardStore {
     }
 
     /// One entry, for a client.
-    pub(crate) fn read(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.lookup(&*self.serving()?, key)
+    pub(crate) fn read(&self, key: &[u8], access: Access) -> Result<Option<Vec<u8>>> {
+        self.lookup(&*self.serving(access)?, key)
     }
 
-    /// The state as it is now, for a client. `follower` is told of every commit after it.
-    pub(crate) fn snapshot(&self, follower: Option<Follower>) -> Result<Snapshot> {
-        let mut recent = self.serving()?;
+    /// The state as it is now. `follower` is told of every commit after it.
+    pub(crate) fn snapshot(&self, access: Access, follower: Option<Follower>) -> Result<Snapshot> {
+        let mut recent = self.serving(access)?;
         self.save_locked(&mut recent)?;
         recent.followers.retain(|follower| !follower.is_gone());
         recent.followers.extend(follower);
         Ok(self.disk_snapshot())
     }
 
-    fn serving(&self) -> Result<MutexGuard<'_, Recent>, NotServing> {
-        Some(self.recent.lock()).filter(|recent| recent.serving).ok_or(NotServing)
+    fn serving(&self, access: Access) -> Result<MutexGuard<'_, Recent>> {
+        let offers = |recent: &MutexGuard<'_, Recent>| match access {
+            Access::Current(grant) => recent.grant == Some(grant),
+            Access::Stale => recent.is_warm,
+        };
+        Some(self.recent.lock()).filter(offers).context("the job's state is being restored")
     }
 
     fn disk_snapshot(&self) -> Snapshot {
@@ -158,9 +222,9 @@ impl ShardStore {
 
     fn lookup(&self, recent: &Recent, key: &[u8]) -> Result<Option<Vec<u8>>> {
         Ok(match recent.entries.get(key) {
-            Some(stored) => without_key_group(stored),
+            Some(stored) => bare_value(stored),
             None if key.len() > usize::from(u16::MAX) => None,
-            None => self.keyspace.get(key)?.and_then(|stored| without_key_group(&stored)),
+            None => self.keyspace.get(key)?.and_then(|stored| bare_value(&stored)),
         })
     }
 
@@ -181,7 +245,7 @@ impl ShardStore {
             batch.insert(&self.keyspace, POSITION_KEY, [offset.to_be_bytes(), caught_up_s.to_be_bytes()].concat());
             batch.commit().context("cannot write local state")?;
             recent.entries.clear();
-            recent.bytes = 0;
+            recent.memtable_bytes += std::mem::take(&mut recent.bytes);
         }
         recent.saved = (recent.position, Instant::now());
         Ok(())
@@ -193,7 +257,7 @@ impl ShardStore {
             let MapEntry::Vacant(slot) = by_keyspace.entry(follower.keyspace) else { continue };
             let mut updates = Vec::new();
             for (key, after) in changes.iter().filter(|(key, _)| key[1..].starts_with(follower.keyspace.prefix())) {
-                updates.push(Update { before: self.lookup(recent, &key[1..])?, after: after.map(<[u8]>::to_vec) });
+                updates.push(Update { before: self.lookup(recent, &key[1..])?, after: after.and_then(unstamped) });
             }
             slot.insert(Arc::new(updates));
         }
@@ -223,26 +287,35 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// In key order, the entries that begin with `prefix` and are not before `from`.
     pub(crate) fn entries(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = Result<Entry>> + use<> {
+        self.stored(prefix, from).map(|entry| {
+            let (key, stored) = entry?;
+            Ok((key.to_vec(), bare_value(&stored).context("a stored value is too short")?))
+        })
+    }
+
+    /// The same as changelog records: each key with its key group, and each value with its stamp.
+    pub(crate) fn records(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = Result<Entry>> + use<> {
+        self.stored(prefix, from).map(|entry| {
+            let (key, stored) = entry?;
+            let (key_group, value) = stored.split_at_checked(1).context("a stored value is too short")?;
+            Ok(([key_group, &key].concat(), value.to_vec()))
+        })
+    }
+
+    fn stored(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = fjall::Result<fjall::KvPair>> + use<> {
         let in_prefix = from <= prefix || from.starts_with(prefix);
         let start = std::ops::Bound::Included(from.max(prefix).into());
         // With an end, the scan need not pass over the deletions that follow the prefix.
         let range =
             in_prefix.then(|| self.snapshot.range(&self.keyspace, (start, fjall::util::prefix_to_range(prefix).1)));
-        range.into_iter().flatten().map(|entry| {
-            let (key, stored) = entry.into_inner()?;
-            Ok((key.to_vec(), without_key_group(&stored).context("a stored value has no key group")?))
-        })
+        range.into_iter().flatten().map(|entry| entry.into_inner())
     }
 }
 
-fn without_key_group(stored: &[u8]) -> Option<Vec<u8>> {
-    stored.get(1..).map(<[u8]>::to_vec)
+fn bare_value(stored: &[u8]) -> Option<Vec<u8>> {
+    unstamped(stored.get(1..)?)
 }
 
 fn store_error(error: anyhow::Error) -> trift_dataflow::Error {
     trift_dataflow::Error::Store(format!("{error:#}"))
-}
-
-fn seconds(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
 }

@@ -6,6 +6,7 @@ use proptest::test_runner::RngSeed;
 use trift_dataflow::{Changes, Keyspace, OperatorId, Store};
 
 use super::*;
+use crate::catalog::Grant;
 
 fn keyspace(operator: u8) -> Keyspace {
     Keyspace::keyed(OperatorId(operator.into()))
@@ -14,13 +15,13 @@ fn keyspace(operator: u8) -> Keyspace {
 fn put(key: &[u8], value: &[u8]) -> Changes {
     let mut changes = Changes::default();
     changes.write(9, keyspace(0), key, Some(value));
-    changes
+    stamped(&changes, SystemTime::now())
 }
 
 fn serving(state: &LocalState, name: &str) -> Arc<ShardStore> {
     let store = state.store(name).unwrap();
     store.begin_restore(SystemTime::now()).unwrap();
-    store.mark_current(SystemTime::now());
+    store.mark_current(SystemTime::now(), None);
     store
 }
 
@@ -39,9 +40,9 @@ fn reads_equal_a_map_wherever_the_entries_are() {
             changes.write(9, keyspace(operator), &key, value.as_deref());
             model.insert(keyspace(operator).store_key(&key), value);
         }
-        store.apply(&changes, None, memory).unwrap();
+        store.apply(&stamped(&changes, SystemTime::now()), None, memory).unwrap();
         for (key, value) in model.iter() {
-            prop_assert_eq!(&store.read(key).unwrap(), value);
+            prop_assert_eq!(&store.read(key, Access::Stale).unwrap(), value);
         }
         if scans {
             let (section, from) = (keyspace(1), keyspace(1).store_key(&from));
@@ -65,7 +66,7 @@ fn a_restart_replays_from_the_position_saved_with_the_entries() {
     let (store, key) = (state.store("shard").unwrap(), keyspace(0).store_key(b"k"));
     assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), 5);
     assert_eq!(store.get(&key).unwrap().unwrap(), b"saved");
-    assert!(store.read(&key).unwrap_err().is::<NotServing>());
+    assert!(store.read(&key, Access::Stale).is_err());
 }
 
 #[test]
@@ -97,7 +98,7 @@ fn a_follower_gets_exactly_the_commits_after_its_snapshot() {
     let store = serving(&state, "shard");
     store.apply(&put(b"k", b"1"), None, usize::MAX).unwrap();
     let (mut subscription, mut followers) = subscription(keyspace(0), 1);
-    let snapshot = store.snapshot(followers.pop()).unwrap();
+    let snapshot = store.snapshot(Access::Stale, followers.pop()).unwrap();
     store.apply(&put(b"k", b"2"), None, 0).unwrap();
     store.stop_serving();
 
@@ -107,4 +108,18 @@ fn a_follower_gets_exactly_the_commits_after_its_snapshot() {
     let pairs: Vec<_> = updates.iter().map(|update| (update.before.as_deref(), update.after.as_deref())).collect();
     assert_eq!(pairs, [(Some(&b"1"[..]), Some(&b"2"[..]))]);
     assert!(futures::executor::block_on(subscription.next()).is_err());
+}
+
+#[test]
+fn a_store_answers_only_under_the_grant_that_it_was_restored_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let (store, former, next) = (serving(&state, "shard"), Grant::to(1), Grant::to(1));
+    let offered = || [Access::Current(former), Access::Current(next), Access::Stale].map(|access| store.offers(access));
+    store.mark_current(SystemTime::now(), Some(former));
+    assert_eq!(offered(), [true, false, true]);
+    store.stop_serving();
+    assert_eq!(offered(), [false, false, true]);
+    store.retire().unwrap();
+    assert_eq!(offered(), [false; 3]);
 }

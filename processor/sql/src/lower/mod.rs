@@ -4,6 +4,7 @@
 //! state is found by these labels, so those of sources, sinks and stateful nodes must never change.
 
 mod aggregate;
+mod fingerprint;
 mod sink;
 mod source;
 mod stream;
@@ -15,11 +16,12 @@ use datafusion_expr::{Distinct, Expr, LogicalPlan};
 use trift_connectors::SinkSpec;
 use trift_dataflow::{Graph, NodeId};
 
+use self::fingerprint::Fingerprints;
 use self::source::Sources;
 use self::stream::{Computed, Role, Stream, StreamColumn};
 use crate::error::{Allowance, Result};
 use crate::limits::MAX_OPERATORS;
-use crate::plan::{PlannedSink, PlannedSource, Position, Target};
+use crate::plan::{PlannedOutput, PlannedSink, PlannedSource, Position, Target};
 use crate::query::{Scan, Unnest};
 use crate::table::Table;
 use crate::types::SqlType;
@@ -41,7 +43,14 @@ pub(crate) enum Destination {
     },
 }
 
-pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<PlannedSource>, Vec<PlannedSink>)> {
+pub(crate) struct Lowered {
+    pub(crate) graph: Graph,
+    pub(crate) sources: Vec<PlannedSource>,
+    pub(crate) sinks: Vec<PlannedSink>,
+    pub(crate) outputs: Vec<PlannedOutput>,
+}
+
+pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<Lowered> {
     let mut lowering = Lowering {
         graph: Graph::default(),
         operators: Allowance::new("operators", MAX_OPERATORS),
@@ -54,8 +63,13 @@ pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<(Graph, Vec<
         statement: String::new(),
         position: Position::START,
     };
-    outputs.into_iter().try_for_each(|output| lowering.output(output))?;
-    Ok((lowering.graph, lowering.sources.planned, lowering.sinks))
+    let mut fingerprints = Fingerprints::new(target);
+    let outputs = outputs.into_iter().map(|output| {
+        let (fingerprint, node) = (fingerprints.of(&output), lowering.output(output)?);
+        Ok(PlannedOutput { label: lowering.statement.clone(), node, fingerprint })
+    });
+    let outputs = outputs.collect::<Result<_>>()?;
+    Ok(Lowered { graph: lowering.graph, sources: lowering.sources.planned, sinks: lowering.sinks, outputs })
 }
 
 struct Lowering {

@@ -1,6 +1,7 @@
 //! The end of each output: a table, a materialized view or the caller.
 
 use trift_connectors::SinkSpec;
+use trift_dataflow::NodeId;
 
 use super::stream::{Computed, Stream, StreamColumn};
 use super::{Destination, Lowering, Output};
@@ -10,7 +11,7 @@ use crate::scalar::{Value, cast, require_not_null};
 use crate::table::Table;
 
 impl Lowering {
-    pub(super) fn output(&mut self, Output { plan, destination, position }: Output) -> Result<()> {
+    pub(super) fn output(&mut self, Output { plan, destination, position }: Output) -> Result<NodeId> {
         self.position = position;
         let stem = match &destination {
             Destination::Results => "select".into(),
@@ -30,15 +31,15 @@ impl Lowering {
         if let Destination::View(name) = destination {
             let view = self.graph.view(&self.statement, rows.node, &name);
             self.materialized.insert(name, rows);
-            return self.added(view).map(drop);
+            return self.added(view);
         }
         let node = self.graph.sink(&self.statement, rows.node);
         let node = self.added(node)?;
         self.sinks.push(PlannedSink { node, table: String::new(), position, spec: SinkSpec::Results });
-        Ok(())
+        Ok(node)
     }
 
-    fn insert(&mut self, rows: Stream, table: &Table, spec: SinkSpec, filled: &[usize]) -> Result<()> {
+    fn insert(&mut self, rows: Stream, table: &Table, spec: SinkSpec, filled: &[usize]) -> Result<NodeId> {
         if self.is_updating(&rows) && !table.takes_updates() {
             return Err(self.position.error(format!(
                 "the query updates its earlier rows, but `{}` only appends: write to an upsert-kafka table with a PRIMARY \
@@ -73,6 +74,6 @@ impl Lowering {
         };
         let node = self.added(node)?;
         self.sinks.push(PlannedSink { node, table: table.name.clone(), position: self.position, spec });
-        Ok(())
+        Ok(node)
     }
 }

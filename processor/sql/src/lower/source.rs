@@ -126,7 +126,7 @@ impl Lowering {
 }
 
 /// The columns that the source node offers, and those that the connector must decode for them, both in order.
-fn needed_columns(
+pub(super) fn needed_columns(
     table: &Table,
     read: &BTreeSet<usize>,
     key: &[usize],

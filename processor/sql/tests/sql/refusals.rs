@@ -104,7 +104,7 @@ fn what_would_run_with_another_meaning_is_named() {
           SELECT * FROM t ^/*+ OPTIONS('path' = 'other') */ => `path` is not supported in an OPTIONS hint
           SELECT ^/*+ STATE_TTL('t' = '1d') */ id FROM t => STATE_TTL
           SET 'table.local-time-zone' = ^'Asia/Tokyo' => other than UTC
-          SET 'table.exec.state.ttl' = ^'1 h' => state never expires
+          SET 'trift.standbys' = ^'many' => from 0 to
           SELECT *, t.^* FROM t => a second `*`
           ^DROP TABLE t => DROP",
     );

@@ -25,7 +25,11 @@ impl Groups {
     }
 
     pub(super) fn has_rows(&self, group: u32) -> bool {
-        self.rows.totals[group as usize] != 0
+        self.rows(group) != 0
+    }
+
+    pub(super) fn rows(&self, group: u32) -> i64 {
+        self.rows.totals[group as usize]
     }
 
     /// Gives newly interned keys their empty totals.

@@ -46,7 +46,7 @@ impl RunningTotals {
         let (mut retract, mut insert) = (Vec::with_capacity(groups.len()), Vec::with_capacity(groups.len()));
         for (index, &group) in groups.iter().enumerate() {
             let (was, is) = (had_rows[index] != 0, self.cache.groups.has_rows(group) || self.owes_a_row);
-            let changed = was != is || old_bytes.value(index) != new_bytes.value(index);
+            let changed = self.backing.keys_expire || was != is || old_bytes.value(index) != new_bytes.value(index);
             retract.push(was && changed);
             insert.push(is && changed);
         }
@@ -79,13 +79,13 @@ impl Receiver for RunningTotals {
         }
         let mut batches = Vec::new();
         for (groups, before) in std::mem::take(&mut self.before) {
-            batches.extend(self.updates(&groups, &before)?);
             // An emptied group starts afresh, without the rounding errors of its floating-point sums.
-            for group in groups {
-                if !self.cache.groups.has_rows(group) {
+            for &group in &groups {
+                if !self.backing.keeps(self.cache.groups.rows(group)) {
                     self.cache.groups.reset(group);
                 }
             }
+            batches.extend(self.updates(&groups, &before)?);
         }
         self.owes_a_row &= !at_end;
         self.cache.checkpoint(&self.backing, changes)?;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use trift_dataflow::{Changes, Keyspace, OperatorId, Store};
 
-const STARTED: &[u8] = b"";
+pub(super) const STARTED: &[u8] = b"";
 
 /// Stored as its numbers in turn, big-endian.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -34,7 +34,7 @@ impl GeneratedInput {
         table: &str,
         spec: &GeneratorSpec,
     ) -> Result<Self> {
-        let seed = context.job.generation.id ^ xxhash_rust::xxh3::xxh3_64(table.as_bytes());
+        let seed = context.part.generation.id ^ xxhash_rust::xxh3::xxh3_64(table.as_bytes());
         let is_here = reader_of(table.as_bytes(), 0, context.count()) == context.index;
         let generator = is_here.then(|| Generator::new(spec, seed)).transpose().map_err(|reason| anyhow!(reason))?;
         let mark = bookmarks.get(BOOKMARK).unwrap_or(Bookmark::at(0));

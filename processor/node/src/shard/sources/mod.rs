@@ -3,6 +3,7 @@
 mod bookmarks;
 mod files;
 mod generated;
+mod reshard;
 mod topics;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use trift_dataflow::{Changes, NodeId, Progress, Shard};
 use trift_sql::PlannedSource;
 
 use self::bookmarks::Bookmarks;
+pub(super) use self::reshard::{seed_bookmarks, stored_bookmarks};
 use super::ShardContext;
 use super::outbox::{Origins, Outbox};
 
@@ -26,7 +28,7 @@ pub(super) enum Flow {
     More,
 }
 
-/// `now` is the time since the shard was taken over.
+/// `now` is the time for which the shard has been reading its sources.
 pub(super) trait Input {
     /// Feeds about one batch, without waiting.
     fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail};
 use trift_client::{Admin, Mark, Message, Partition, Reader};
 use trift_config::job::MAX_UNNESTED_BYTES;
 use trift_connectors::{Decoder, Record, RecordLayout, StartAt};
@@ -15,7 +15,6 @@ use crate::names::reader_of;
 use crate::node::Node;
 use crate::shard::dead_letters::{Origin, Place};
 use crate::shard::{FETCH_RECORDS, ShardContext};
-use crate::worker::waker;
 
 /// How often the broker is asked whether silent partitions really have nothing unread.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,6 +26,8 @@ pub(super) struct TopicInput {
     node: Arc<Node>,
     /// `None` where the shard has no partition.
     reader: Option<Reader>,
+    /// A topic that was deleted and made again. Only reading fails for it, so that the job can still be cut.
+    remade: Option<String>,
     decoder: Decoder,
     parts: Vec<Part>,
     bookmarks: Bookmarks,
@@ -58,9 +59,10 @@ impl TopicInput {
         partitions.sort();
         partitions.dedup();
 
+        let floor = |partition: &Partition| context.record.floors.get(partition);
         let (mut known, mut new) = (Vec::new(), Vec::new());
         for partition in partitions {
-            match bookmarks.get(&bookmark_name(&partition)) {
+            match bookmarks.get(&bookmark_name(&partition)).or(floor(&partition).map(Bookmark::at)) {
                 Some(mark) => known.push((partition, mark)),
                 None => new.push(partition),
             }
@@ -68,22 +70,20 @@ impl TopicInput {
         // All of a partition that was added later is new to the job.
         let start = if bookmarks.is_first_start() { start } else { &StartAt::Earliest };
         let starts = start_offsets(&context.node.control.admin, &new, start)?.into_iter().map(Bookmark::at);
-        let marks = known.into_iter().chain(new.into_iter().zip(starts));
-        let mut parts = Vec::new();
-        for (partition, mark) in marks {
+        let (mut parts, mut remade) = (Vec::new(), None);
+        for (partition, mut mark) in known.into_iter().chain(new.into_iter().zip(starts)) {
             let topic_id = context.topology.id_of(&partition.topic);
             // A job that has read nothing from the former topic has nothing to mistake.
-            ensure!(
-                mark.position == 0 || [0, topic_id].contains(&mark.topic_id),
-                "topic `{}` was deleted and made again, so the job's offsets mean nothing in it: delete the job and deploy it again",
-                partition.topic
-            );
-            parts.push(Part { partition, mark: Bookmark { topic_id, ..mark }, last_record: Duration::ZERO });
+            if mark.position == 0 || [0, topic_id].contains(&mark.topic_id) {
+                mark = Bookmark { topic_id, position: mark.position.max(floor(&partition).unwrap_or(0)), ..mark };
+            } else {
+                remade = Some(partition.topic.clone());
+            }
+            parts.push(Part { partition, mark, last_record: Duration::ZERO });
         }
 
         let from: Vec<_> = parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect();
-        let reader =
-            (!from.is_empty()).then(|| Reader::new(&context.node.control.cluster, from, waker())).transpose()?;
+        let reader = (!from.is_empty()).then(|| context.reader(from)).transpose()?;
         let idle_timeout = context.plan.settings.idle_timeout.filter(|_| context.plan.graph.has_windows());
         let mut watermarks = WatermarkMerger::new(parts.len(), idle_timeout.unwrap_or_default());
         for (index, part) in parts.iter().enumerate() {
@@ -93,6 +93,7 @@ impl TopicInput {
         Ok(Self {
             node,
             reader,
+            remade,
             decoder,
             parts,
             bookmarks,
@@ -126,6 +127,11 @@ impl TopicInput {
 impl Input for TopicInput {
     fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow> {
         let Some(reader) = &mut self.reader else { return Ok(Flow::Drained) };
+        if let Some(topic) = &self.remade {
+            bail!(
+                "topic `{topic}` was deleted and made again, so the job's offsets mean nothing in it: replay the job"
+            );
+        }
         let mut bytes = 0;
         let fetched = reader.fetch_while(FETCH_RECORDS, |message| {
             let size = message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
@@ -136,6 +142,10 @@ impl Input for TopicInput {
                 size
             };
             bytes < BATCH_BYTES
+        });
+        let fetched = fetched.map_err(|error| match error.is_out_of_range() {
+            true => anyhow!("input was lost: {error}. To go on without it, resume the job with ?skip_lost_input=true"),
+            false => error.into(),
         })?;
         for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
             let index = records[0].partition();

@@ -1,69 +1,38 @@
 //! Reads a view's rows from its shards' stores, as JSON. Rows come in key order, merged across shards.
 
+mod filter;
+mod page;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use trift_config::job::MAX_KEY_BYTES;
-use trift_connectors::{JsonRows, parse_text};
+use trift_connectors::JsonRows;
 use trift_dataflow::{CountedRow, Entry, Keyspace, RowDecoder, View, encode_rows, shard_of};
 
-use crate::store::{ShardStore, Snapshot};
+use self::filter::Filter;
+pub(crate) use self::filter::{Comparison, Condition};
+pub(crate) use self::page::{Cursor, Page};
+use crate::store::{Access, ShardStore, Snapshot};
 
 /// A page ends early, with a cursor, once it has read or written this much. That bounds each request's time and memory.
 const PAGE_BYTES: usize = 16 << 20;
 /// Entries decoded at once.
 const CHUNK_ENTRIES: usize = 1024;
 
-/// The rows of one view whose columns have given values.
+/// The rows of one view that meet some conditions.
 pub(crate) struct ViewQuery {
     view: View,
-    /// Columns, with the encoded value that each must have.
-    filters: Vec<(usize, Vec<u8>)>,
-}
-
-/// Where a page starts: at an entry, less the copies of its row that earlier pages held.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Cursor {
-    key: Vec<u8>,
-    copies_shown: i64,
-}
-
-#[derive(Default)]
-pub(crate) struct Page {
-    pub(crate) rows: Vec<Vec<u8>>,
-    pub(crate) next: Option<Cursor>,
-}
-
-impl Cursor {
-    pub(crate) fn encode(&self) -> String {
-        URL_SAFE_NO_PAD.encode([&self.copies_shown.to_be_bytes(), self.key.as_slice()].concat())
-    }
-
-    pub(crate) fn decode(text: &str) -> Option<Self> {
-        let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
-        let (copies, key) = bytes.split_first_chunk()?;
-        let cursor = Self { key: key.to_vec(), copies_shown: i64::from_be_bytes(*copies) };
-        (cursor.copies_shown >= 0 && key.len() <= MAX_KEY_BYTES).then_some(cursor)
-    }
+    filters: Vec<Filter>,
 }
 
 impl ViewQuery {
     /// The error is for the client.
-    pub(crate) fn new<'a>(view: &View, equal: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
-        let filter = |(name, text): (&str, &str)| {
-            let (column, field) = view.schema.column_with_name(name).ok_or_else(|| {
-                let known: Vec<_> = view.schema.fields().iter().map(|field| field.name().as_str()).collect();
-                format!("view `{}` has no column `{name}`. Its columns are: {}", view.name, known.join(", "))
-            })?;
-            let value = parse_text(field.data_type(), text).map_err(|reason| format!("column `{name}`: {reason}"))?;
-            Ok((column, encode_rows(&[value], 1).map_err(|error| error.to_string())?.value(0).to_vec()))
-        };
-        Ok(Self { view: view.clone(), filters: equal.into_iter().map(filter).collect::<Result<_, String>>()? })
+    pub(crate) fn new(view: &View, conditions: &[Condition]) -> Result<Self, String> {
+        let filters = conditions.iter().map(|condition| Filter::new(view, condition)).collect::<Result<_, _>>()?;
+        Ok(Self { view: view.clone(), filters })
     }
 
     pub(crate) fn keyspace(&self) -> Keyspace {
@@ -74,42 +43,55 @@ impl ViewQuery {
         self.view.key.is_some()
     }
 
-    /// The start of the key that the filters fix, and whether that is all of it.
-    fn key_prefix(&self) -> (Vec<u8>, bool) {
-        let Some(key) = &self.view.key else { return (Vec::new(), false) };
-        let fixed = |column: &usize| Some(self.filters.iter().find(|(filtered, _)| filtered == column)?.1.as_slice());
+    /// The start of the key that the filters fix, and the key's first column after that, if it has one.
+    fn key_prefix(&self) -> (Vec<u8>, Option<usize>) {
+        let key = self.view.key.as_deref().unwrap_or_default();
+        let fixed = |column: &usize| self.filters.iter().filter(|it| it.column == *column).find_map(Filter::only_value);
         let parts: Vec<_> = key.iter().map_while(fixed).collect();
-        (parts.concat(), parts.len() == key.len())
+        (parts.concat(), key.get(parts.len()).copied())
     }
 
-    /// One page of the current state. A whole key costs one look-up on one shard.
-    pub(crate) fn page(&self, stores: &[Arc<ShardStore>], from: &Cursor, limit: usize) -> Result<Page> {
-        if let (key, true) = self.key_prefix() {
+    fn whole_key(&self) -> Option<Vec<u8>> {
+        let (prefix, rest) = self.key_prefix();
+        (self.is_keyed() && rest.is_none()).then_some(prefix)
+    }
+
+    /// Those of `count` shards that may have rows.
+    pub(crate) fn shards(&self, count: usize) -> Vec<usize> {
+        self.whole_key().map_or_else(|| (0..count).collect(), |key| vec![shard_of(&key, count)])
+    }
+
+    /// One page of some of those shards' state. A whole key costs one look-up.
+    pub(crate) fn page(&self, stores: &[(&ShardStore, Access)], from: &Cursor, limit: usize) -> Result<Page> {
+        if let (Some(key), [(store, access)]) = (self.whole_key(), stores) {
             let store_key = self.keyspace().store_key(&key);
-            let value = stores[shard_of(&key, stores.len())].read(&store_key)?.filter(|_| key >= from.key);
+            let value = store.read(&store_key, *access)?.filter(|_| key >= from.key);
             return self.fill_page(value.map(|value| Ok((store_key, value))).into_iter(), from, limit);
         }
-        self.page_of(&stores.iter().map(|store| store.snapshot(None)).collect::<Result<Vec<_>>>()?, from, limit)
+        let snapshots = stores.iter().map(|(store, access)| store.snapshot(*access, None));
+        self.page_of(&snapshots.collect::<Result<Vec<_>>>()?, from, limit)
     }
 
     pub(crate) fn page_of(&self, snapshots: &[Snapshot], from: &Cursor, limit: usize) -> Result<Page> {
-        let (prefix, _) = self.key_prefix();
-        if prefix.len() > MAX_KEY_BYTES {
+        let (prefix, next_column) = self.key_prefix();
+        let (prefix, from_key) = (self.keyspace().store_key(&prefix), self.keyspace().store_key(&from.key));
+        let bounding = || self.filters.iter().filter(|filter| Some(filter.column) == next_column);
+        let mut start = bounding().map(|filter| [&prefix[..], &filter.least].concat()).fold(from_key, Ord::max);
+        let end = bounding().filter_map(|filter| Some([&prefix[..], filter.end.as_ref()?].concat())).min();
+        // No stored key is longer, and the store takes no bound that is.
+        start.truncate(Keyspace::LEN + MAX_KEY_BYTES);
+        if prefix.len() > Keyspace::LEN + MAX_KEY_BYTES {
             return Ok(Page::default());
         }
-        let (prefix, start) = (self.keyspace().store_key(&prefix), self.keyspace().store_key(&from.key));
-        self.fill_page(
-            merged(snapshots.iter().map(|snapshot| snapshot.entries(&prefix, &start)).collect())?,
-            from,
-            limit,
-        )
+        let entries = merged(snapshots.iter().map(|snapshot| snapshot.entries(&prefix, &start)).collect())?;
+        let is_past = |entry: &Result<Entry>| matches!((entry, &end), (Ok((key, _)), Some(end)) if key >= end);
+        self.fill_page(entries.take_while(|entry| !is_past(entry)), from, limit)
     }
 
     fn fill_page(&self, mut entries: impl Iterator<Item = Result<Entry>>, from: &Cursor, limit: usize) -> Result<Page> {
         let (mut page, mut bytes) = (Page::default(), 0);
         loop {
-            let wanted =
-                if self.filters.is_empty() { CHUNK_ENTRIES.min(limit - page.rows.len() + 1) } else { CHUNK_ENTRIES };
+            let wanted = if bytes == 0 { CHUNK_ENTRIES.min(limit + 1) } else { CHUNK_ENTRIES };
             let chunk = take_chunk(&mut entries, wanted)?;
             if chunk.is_empty() {
                 return Ok(page);
@@ -125,8 +107,8 @@ impl ViewQuery {
                         return Ok(Page { next: Some(Cursor { key: key.to_vec(), copies_shown }), ..page });
                     }
                     let Some(json) = json else { break };
-                    page.rows.push(json.clone());
-                    (bytes, copies_shown) = (bytes + json.len(), copies_shown + 1);
+                    page.rows.push((Cursor { key: key.to_vec(), copies_shown }, json.clone()));
+                    (bytes, copies_shown) = (bytes + key.len() + json.len(), copies_shown + 1);
                 }
                 bytes += value.len();
             }
@@ -137,11 +119,11 @@ impl ViewQuery {
     pub(crate) fn render<'a>(&self, rows: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<Option<Vec<u8>>>> {
         let rows =
             RecordBatch::try_new(self.view.schema.clone(), RowDecoder::for_schema(&self.view.schema)?.decode(rows)?)?;
-        let encoded = |(column, _): &(usize, _)| encode_rows(&rows.columns()[*column..=*column], rows.num_rows());
+        let encoded = |filter: &Filter| encode_rows(&rows.columns()[filter.column..=filter.column], rows.num_rows());
         let filtered = self.filters.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
         let json = JsonRows::new(&rows);
         let render = |row| {
-            self.filters.iter().zip(&filtered).all(|((_, wanted), values)| values.value(row) == wanted).then(|| {
+            self.filters.iter().zip(&filtered).all(|(filter, values)| filter.admits(values.value(row))).then(|| {
                 let mut text = Vec::new();
                 json.write_row(row, &mut text);
                 text

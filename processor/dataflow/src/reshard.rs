@@ -1,0 +1,36 @@
+//! Carries operators' watermarks over to another number of shards. Their keys move by key group, unchanged.
+
+use std::collections::BTreeMap;
+
+use crate::error::Result;
+use crate::graph::{Graph, OperatorId};
+use crate::progress::WatermarkMerger;
+use crate::state::{Changes, Keyspace, Store};
+
+/// By the number of each [`OperatorId`].
+pub type Watermarks = BTreeMap<u32, i64>;
+
+impl Graph {
+    /// What one shard's keyed operators have reached.
+    pub fn stored_watermarks(&self, store: &dyn Store) -> Result<Watermarks> {
+        let mut watermarks = Watermarks::new();
+        for node in self.nodes.iter().filter(|node| node.input.is_some()) {
+            if let Some(stored) = store.get(Keyspace::of_shard(node.id).prefix())? {
+                watermarks.insert(node.id.0, WatermarkMerger::watermark_in(&stored)?);
+            }
+        }
+        Ok(watermarks)
+    }
+
+    /// Starts one of `shards` new shards. `watermarks` must be the greatest that any former shard had reached, or a
+    /// window could be emitted twice.
+    pub fn seed_watermarks(&self, watermarks: &Watermarks, shards: usize, changes: &mut Changes) {
+        for node in self.nodes.iter().filter(|node| node.input.is_some()) {
+            let OperatorId(number) = node.id;
+            if let Some(&watermark) = watermarks.get(&number) {
+                let stored = WatermarkMerger::all_at(watermark, if self.shuffles(node) { shards } else { 1 });
+                changes.write(0, Keyspace::of_shard(node.id), &[], Some(&stored));
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The leader's side of a cut, which a savepoint, a rescale and a rewind all begin with.
+//!
+//! Once every shard says that it is frozen, none commits until the job's record changes, not even under a new owner.
+//! If each has then read its shuffle to the end, their states are those of one instant with nothing in between.
+//! Draining first only makes that likely. Every stage is in the job's record, so a new leader carries on.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use trift_client::Mark;
+use trift_connectors::SourceSpec;
+
+use super::catch_up::shuffle_backlog;
+use super::{CutProgress, Phase, ShardStatus};
+use crate::catalog::{Change, Cut, Image, JobRecord, Marks, Savepoint, Stage};
+use crate::cluster::Survey;
+use crate::names::Generation;
+use crate::node::Node;
+
+/// The sources wait this long for a shard that is not running. It outlasts a failing shard's back-off.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// After that, or after a failed copy, they run this long before the next attempt.
+const RESPITE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Cutter {
+    lacking_since: Option<Instant>,
+    not_before: Option<Instant>,
+}
+
+impl Cutter {
+    /// The job's next record, if it is time for one.
+    pub(super) fn advance(
+        &mut self,
+        node: &Node,
+        survey: &Survey,
+        name: &str,
+        job: &JobRecord,
+    ) -> Result<Option<JobRecord>> {
+        let with = |cut| Ok(Some(JobRecord { cut, ..job.clone() }));
+        let begin = || with(Some(Cut { id: rand::random(), stage: Stage::Draining }));
+        let Some(cut) = &job.cut else {
+            self.lacking_since = None;
+            // A shard that fails on its input runs once that is halted.
+            let can_halt = |shard: &ShardStatus| shard.phase == Phase::Running || shard.error.is_some();
+            let may_begin = job.needs_a_cut()
+                && self.not_before.is_none_or(|time| Instant::now() > time)
+                && survey.shards(job).all(|shard| shard.is_some_and(can_halt));
+            return if may_begin { begin() } else { Ok(None) };
+        };
+        let at = |stage| with(Some(Cut { id: cut.id, stage }));
+        let Some(parts) = job.parts.iter().map(|part| survey.running(part)).collect::<Option<Vec<_>>>() else {
+            let has_waited = self.lacking_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
+            return if has_waited { with(self.give_up()) } else { Ok(None) };
+        };
+        self.lacking_since = None;
+        let is_drained = || {
+            for (record, shards) in job.parts.iter().zip(&parts) {
+                let part = node.part(name, job, record);
+                let ends =
+                    node.control.admin.offsets(&part.shuffle_partitions(&*part.plan(node)?), Mark::HighWatermark)?;
+                if shuffle_backlog(shards, &ends) > 0 {
+                    return Ok(false);
+                }
+            }
+            anyhow::Ok(true)
+        };
+        let mut shards = parts.iter().flatten();
+        match &cut.stage {
+            Stage::Draining => {
+                node.peers.hurry();
+                if shards.all(|shard| shard.is_halted) && is_drained()? { at(Stage::Frozen) } else { Ok(None) }
+            }
+            Stage::Frozen => {
+                node.peers.hurry();
+                match parts.iter().map(|shards| gather_marks(cut, shards)).collect() {
+                    None => Ok(None),
+                    Some(_) if !is_drained()? => begin(),
+                    Some(marks) if job.wanted_savepoint.is_some() => at(Stage::Copying(marks)),
+                    Some(marks) => reseed(node, name, job, marks).map(Some),
+                }
+            }
+            // A snapshot is gone with the owner that held it.
+            Stage::Copying(_) if shards.clone().any(|shard| progress(cut, shard).is_none()) => with(self.give_up()),
+            Stage::Copying(marks) if shards.all(|shard| progress(cut, shard) == Some(&CutProgress::Copied)) => {
+                let is_stored = store_savepoint(node, survey, name, job, cut, marks)?;
+                Ok(is_stored.then(|| JobRecord { cut: None, wanted_savepoint: None, ..job.clone() }))
+            }
+            Stage::Copying(_) => Ok(None),
+        }
+    }
+
+    fn give_up(&mut self) -> Option<Cut> {
+        self.not_before = Some(Instant::now() + RESPITE);
+        None
+    }
+}
+
+fn progress<'a>(cut: &Cut, shard: &'a ShardStatus) -> Option<&'a CutProgress> {
+    shard.cut.as_ref().filter(|(id, _)| *id == cut.id).map(|(_, progress)| progress)
+}
+
+/// `None` unless they are all frozen.
+fn gather_marks(cut: &Cut, shards: &[&ShardStatus]) -> Option<Marks> {
+    let mut all = Marks::default();
+    for shard in shards {
+        let CutProgress::Frozen(marks) = progress(cut, shard)? else { return None };
+        all.merge(marks);
+    }
+    Some(all)
+}
+
+/// A part that changes is never unfrozen, so its own changelog serves as the image.
+fn reseed(node: &Node, name: &str, job: &JobRecord, marks: Vec<Marks>) -> Result<JobRecord> {
+    let mut next = JobRecord { cut: None, wanted_rewind: None, ..job.clone() };
+    for (part, mut marks) in next.parts.iter_mut().zip(marks) {
+        if job.wanted_rewind.is_some() {
+            let plan = node.part(name, job, part).plan(node)?;
+            for source in plan.sources.iter().filter(|source| matches!(source.spec, SourceSpec::Topics { .. })) {
+                marks.bookmarks.remove(&plan.graph.operator_id(source.node).0);
+            }
+            marks.watermarks.clear();
+        } else if part.shards == job.shards {
+            continue;
+        }
+        *part = part.successor(job.shards, Some(Image { generation: part.of(name), shards: part.shards, marks }));
+        part.floors = job.wanted_rewind.clone().unwrap_or_default();
+    }
+    Ok(next)
+}
+
+/// The job's record holds the copies until this has been stored, and the savepoint from then on.
+fn store_savepoint(
+    node: &Node,
+    survey: &Survey,
+    name: &str,
+    job: &JobRecord,
+    cut: &Cut,
+    marks: &[Marks],
+) -> Result<bool> {
+    let Some(wanted) = job.wanted_savepoint.as_ref().filter(|it| !survey.catalog.savepoints.contains_key(*it)) else {
+        return Ok(true);
+    };
+    let parts = job.parts.iter().zip(marks).map(|(part, marks)| {
+        let generation = Generation { job: name.into(), id: cut.copy_of(part.generation) };
+        part.successor(part.shards, Some(Image { generation, shards: part.shards, marks: marks.clone() }))
+    });
+    let taken_at_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+    let savepoint =
+        Savepoint { job: name.into(), sql: job.sql.clone(), taken_at_ms, parts: parts.collect(), is_whole: true };
+    if !node.control.swap(&survey.catalog, &Change::Savepoint(wanted, Some(&savepoint)))? {
+        return Ok(false);
+    }
+    // Had an edit ended the cut just before, the copies might have been deleted.
+    let catalog = node.control.latest();
+    let is_held = catalog.jobs.get(name).is_some_and(|job| job.cut.as_ref().is_some_and(|now| now.id == cut.id));
+    if !is_held && catalog.jobs.get(name).is_none_or(|job| job.wanted_savepoint.as_ref() == Some(wanted)) {
+        node.control.swap(&catalog, &Change::Savepoint(wanted, None))?;
+    }
+    Ok(is_held)
+}
