@@ -123,15 +123,19 @@ impl Admin {
 
     /// The topic's `max.message.bytes`.
     pub fn batch_limit(&self, topic: &str) -> Result<usize> {
+        self.setting(topic, "max.message.bytes")?.parse().to(format_args!("read the settings of topic `{topic}`"))
+    }
+
+    pub fn setting(&self, topic: &str, key: &str) -> Result<String> {
         let action = || format!("read the settings of topic `{topic}`");
-        let limit = persist(self.admin.inner(), PATIENCE, |timeout| {
+        persist(self.admin.inner(), PATIENCE, |timeout| {
             let described =
                 block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options(timeout)));
-            let mut described = described.to(action())?.into_iter().flatten();
-            let value = described.find_map(|topic| topic.get("max.message.bytes")?.value.clone());
-            value.ok_or("the broker gave no max.message.bytes, which takes the DescribeConfigs permission").to(action())
-        })?;
-        limit.parse().to(action())
+            let value = described.to(action())?.into_iter().flatten().find_map(|topic| topic.get(key)?.value.clone());
+            value
+                .ok_or_else(|| format!("the broker gave no {key}, which takes the DescribeConfigs permission"))
+                .to(action())
+        })
     }
 
     /// The offset of `mark` in each of `partitions`, which must be distinct.

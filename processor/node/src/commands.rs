@@ -104,6 +104,12 @@ impl Node {
             if !deployment.replace {
                 outcome.check_harmless(name)?;
             }
+            // Planning can take long, and a savepoint that is deleted meanwhile loses its topics.
+            if let Some(savepoint) = deployment.savepoint
+                && self.control.current()?.savepoints.get(savepoint) != catalog.savepoints.get(savepoint)
+            {
+                continue;
+            }
             if self.control.swap(&catalog, &Change::Job(name, Some(&job)))? {
                 return Ok(outcome);
             }
@@ -113,7 +119,7 @@ impl Node {
     fn base_from(&self, catalog: &Catalog, name: &str) -> Result<Base> {
         let savepoint = catalog.savepoints.get(name).ok_or_else(|| Refusal::NoSavepoint(name.into()))?;
         if !savepoint.is_whole {
-            return Err(Refusal::Conflict(format!("savepoint `{name}` has not been imported in full")));
+            return Err(Refusal::Conflict(format!("savepoint `{name}` is not complete")));
         }
         let parts: Vec<_> = savepoint.parts.iter().map(|part| part.successor(part.shards, part.seed.clone())).collect();
         let record = JobRecord { sql: savepoint.sql.clone(), shards: parts[0].shards, parts, ..Default::default() };
@@ -133,7 +139,9 @@ impl Node {
             return Ok(layout.upsert);
         }
         let admin = &self.control.admin;
-        Ok(admin.offsets(&admin.partitions(topics)?, Mark::Start)?.iter().all(|&start| start == 0))
+        let is_plain = |topic: &String| admin.setting(topic, "cleanup.policy").is_ok_and(|it| !it.contains("compact"));
+        let is_untrimmed = admin.offsets(&admin.partitions(topics)?, Mark::Start)?.iter().all(|&start| start == 0);
+        Ok(is_untrimmed && admin.describe(topics)?.keys().all(is_plain))
     }
 
     pub(crate) fn delete(&self, name: &str) -> Result<Arc<JobRecord>> {
@@ -269,8 +277,9 @@ impl Node {
         }
         loop {
             let catalog = self.control.current()?;
-            if !catalog.savepoints.contains_key(name) {
-                return if was_wanted { Ok(()) } else { Err(Refusal::NoSavepoint(name.into())) };
+            // Deleting what is not there yet makes the leader's attempt to store it lose.
+            if !was_wanted && !catalog.savepoints.contains_key(name) {
+                return Err(Refusal::NoSavepoint(name.into()));
             }
             if self.control.swap(&catalog, &Change::Savepoint(name, None))? {
                 return Ok(());

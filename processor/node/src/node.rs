@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -16,6 +17,9 @@ use crate::memory::Budget;
 use crate::names::Generation;
 use crate::store::{LocalState, ShardStore};
 
+/// For this long after its disk has failed, a node asks to be given no shards.
+const DISK_DISTRUST: Duration = Duration::from_secs(60);
+
 pub(crate) struct Node {
     pub(crate) control: Arc<Control>,
     pub(crate) peers: Peers,
@@ -28,6 +32,8 @@ pub(crate) struct Node {
     pub(crate) parts: Mutex<BTreeMap<(u64, u64), Arc<Part>>>,
     /// `None` until it has been measured, which a node that is alone never is.
     pub(crate) speed: Mutex<Option<f64>>,
+    /// When the disk last failed a shard.
+    pub(crate) disk_failure: Mutex<Option<Instant>>,
     /// Told whenever a survey might differ from the last.
     pub(crate) news: watch::Sender<()>,
 }
@@ -58,13 +64,23 @@ impl Node {
         Ok(shard)
     }
 
+    pub(crate) fn note_if_of_the_disk(&self, error: &anyhow::Error) {
+        let is_of_the_store = matches!(error.downcast_ref(), Some(trift_dataflow::Error::Store(_)));
+        if is_of_the_store || error.is::<fjall::Error>() {
+            *self.disk_failure.lock() = Some(Instant::now());
+        }
+    }
+
     pub(crate) fn report(&self) -> NodeReport {
         let mut report = NodeReport { node: self.peers.own_id, speed: *self.speed.lock(), ..NodeReport::default() };
         for ((generation, index), shard) in &*self.shards.lock() {
             let status = ShardStatus { stored_offset: shard.store.offset(), ..shard.status.lock().clone() };
             report.shards.entry(generation.id).or_default().insert(*index, status);
         }
-        report.refused.extend(self.parts.lock().values().filter(|part| part.is_refused()).map(|it| it.generation.id));
+        let refuses_all = self.disk_failure.lock().is_some_and(|when| when.elapsed() < DISK_DISTRUST);
+        report.refused.extend(
+            self.parts.lock().values().filter(|part| refuses_all || part.is_refused()).map(|it| it.generation.id),
+        );
         report
     }
 

@@ -146,7 +146,11 @@ impl Processor {
     }
 }
 
-fn spawn(node: &Arc<Node>, name: &str, work: impl FnOnce(&Arc<Node>, &Stop) + Send + 'static) -> Result<Worker, StartError> {
+fn spawn(
+    node: &Arc<Node>,
+    name: &str,
+    work: impl FnOnce(&Arc<Node>, &Stop) + Send + 'static,
+) -> Result<Worker, StartError> {
     let node = node.clone();
     Worker::spawn(name.into(), move |stop| work(&node, stop)).map_err(other)
 }
@@ -186,6 +190,7 @@ fn open(settings: &ProcessorSettings, tokens: &Tokens, jobs: &[JobFile]) -> Resu
         shards: Default::default(),
         parts: Default::default(),
         speed: Default::default(),
+        disk_failure: Default::default(),
         news,
     };
     // The leader gives a shard to the node whose disk has most of it.

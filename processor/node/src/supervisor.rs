@@ -85,18 +85,26 @@ impl Supervisor<'_> {
                 worker.ask_to_stop();
             }
         }
+        let mut outcome = Ok(());
         for ((generation, index), duty) in duties {
             let id = (generation.clone(), index);
             let Some((job, part)) = catalog.part(&generation.job, generation.id) else { continue };
             if !self.shards.contains_key(&id) {
                 let (node, part) = (self.node.clone(), self.node.part(&generation.job, job, part));
-                let local = node.open_shard(&generation, index)?;
+                let local = match node.open_shard(&generation, index) {
+                    Ok(local) => local,
+                    Err(error) => {
+                        node.note_if_of_the_disk(&error);
+                        outcome = Err(error.context("cannot make a shard's local store"));
+                        continue;
+                    }
+                };
                 let run = move |stop: &Stop| shard::run(&shard::Post { node, part, index, local }, duty, stop);
                 self.idle_since.remove(&id);
                 self.shards.insert(id, (duty, Worker::spawn(format!("shard-{index}"), run)?));
             }
         }
-        Ok(())
+        outcome
     }
 
     fn run_stewards(&mut self, catalog: &Catalog) -> Result<()> {

@@ -20,9 +20,18 @@ pub use plan::{JobSettings, Plan, PlanOptions, PlannedOutput, PlannedSink, Plann
 
 /// Plans a whole script as one job. It reads no file, network or clock, so a script always gives the same plan.
 pub fn plan(script: &str, options: &PlanOptions) -> Result<Plan, SqlError> {
+    on_a_deep_stack(|| script::plan(script, options.target, None))
+}
+
+/// Plans only the outputs with these labels of a deployed job. Their state is laid out as in the whole script's plan.
+pub fn plan_outputs(script: &str, labels: &[String]) -> Result<Plan, SqlError> {
+    on_a_deep_stack(|| script::plan(script, Target::Cluster, Some(labels)))
+}
+
+fn on_a_deep_stack(plan: impl FnOnce() -> Result<Plan, SqlError> + Send) -> Result<Plan, SqlError> {
     std::thread::scope(|scope| {
         let planner = std::thread::Builder::new().name("sql-planner".into()).stack_size(limits::PLANNER_STACK_BYTES);
-        let planner = planner.spawn_scoped(scope, || script::plan(script, options.target));
+        let planner = planner.spawn_scoped(scope, plan);
         let planner = planner.map_err(|error| Position::START.error(format!("cannot start the planner: {error}")))?;
         planner.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

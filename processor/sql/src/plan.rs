@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use trift_connectors::{SinkSpec, SourceSpec};
-use trift_dataflow::{Graph, NodeId, Retention};
+use trift_dataflow::{Graph, NodeId};
 
 #[derive(Clone, Debug)]
 pub struct PlanOptions {
@@ -37,17 +37,6 @@ pub struct Plan {
     pub notices: Vec<String>,
     /// The script's tokens without comments or layout. Two scripts with equal ones are the same job.
     pub canonical_text: String,
-}
-
-impl Plan {
-    /// Keeps only the outputs with these labels, and what they need. The graph must not have been shared yet.
-    pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        let graph = Arc::get_mut(&mut self.graph).expect("the graph is not shared");
-        self.outputs.retain(|output| is_wanted(&output.label));
-        graph.retain(self.outputs.iter().map(|output| output.node));
-        self.sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
-        self.sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
-    }
 }
 
 #[derive(Debug)]

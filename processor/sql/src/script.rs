@@ -14,7 +14,7 @@ use crate::syntax::{self, ColumnDefinition, ColumnKind, CreateTable, CreateView,
 use crate::table::Table;
 use crate::types::SqlType;
 
-pub(crate) fn plan(text: &str, target: Target) -> Result<Plan> {
+pub(crate) fn plan(text: &str, target: Target, only: Option<&[String]>) -> Result<Plan> {
     let mut notices = Notices::default();
     let parsed = syntax::parse(text, &mut notices)?;
     let mut script = Script { target, planner: Planner::new(parsed.expressions, target), outputs: Vec::new(), notices };
@@ -31,7 +31,7 @@ pub(crate) fn plan(text: &str, target: Target) -> Result<Plan> {
     if target == Target::Cluster && script.outputs.is_empty() {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let Lowered { graph, sources, sinks, outputs } = lower(script.outputs, target)?;
+    let Lowered { graph, sources, sinks, outputs } = lower(script.outputs, target, only)?;
     let notices = script.notices.in_script_order();
     Ok(Plan {
         graph: Arc::new(graph),

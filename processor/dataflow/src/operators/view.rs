@@ -58,12 +58,16 @@ impl Receiver for CountedView {
 
     fn flush(&mut self, _: i64, changes: &mut Changes) -> Result<Vec<Batch>> {
         let received = std::mem::take(&mut self.received);
-        let sums = received.by_key(|change| change, |sum, change| sum.weight += change.weight);
-        for sum in sums.into_iter().filter(|sum| sum.weight != 0 || self.backing.keys_expire) {
+        // `least` is the count that the changes leave if each retraction of what has expired is ignored.
+        let sums = received.by_key(
+            |change| (change, change.weight.max(0)),
+            |(sum, least), change| (sum.weight, *least) = (sum.weight + change.weight, (*least + change.weight).max(0)),
+        );
+        for (sum, least) in sums.into_iter().filter(|(sum, _)| sum.weight != 0 || self.backing.keys_expire) {
             let before =
                 self.backing.get(sum.key)?.map_or(Ok(0), |value| CountedRow::decode(&value).map(|row| row.count))?;
-            let count = before + sum.weight;
-            let value = self.backing.keeps(count).then(|| CountedRow { count, row: sum.row }.encode());
+            let count = if self.backing.keys_expire { least.max(before + sum.weight) } else { before + sum.weight };
+            let value = (count != 0).then(|| CountedRow { count, row: sum.row }.encode());
             changes.write_keyed(self.backing.keyspace, sum.key, value.as_deref());
         }
         Ok(Vec::new())

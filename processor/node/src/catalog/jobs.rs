@@ -90,7 +90,7 @@ pub(crate) struct Savepoint {
     pub(crate) taken_at_ms: i64,
     /// Each has a seed.
     pub(crate) parts: Vec<PartRecord>,
-    /// False while it is being imported.
+    /// False while it is being taken or imported.
     pub(crate) is_whole: bool,
 }
 

@@ -176,7 +176,7 @@ pub(crate) async fn poll_peers(node: Arc<Node>) {
     let mut members = node.peers.members.subscribe();
     loop {
         let mut polls = JoinSet::new();
-        for peer in members.borrow_and_update().iter().filter(|member| member.id != node.peers.own_id){
+        for peer in members.borrow_and_update().iter().filter(|member| member.id != node.peers.own_id) {
             let (node, peer) = (node.clone(), peer.clone());
             polls.spawn(async move { node.peers.poll(&peer).await });
         }

@@ -15,7 +15,7 @@ use crate::job::{Phase, ShardStatus};
 pub(crate) struct NodeReport {
     pub(crate) node: NodeId,
     pub(crate) speed: Option<f64>,
-    /// The generations that it may not run, as it lacks their file root.
+    /// The generations that it may not run, as it lacks their file root or its disk fails.
     pub(crate) refused: BTreeSet<u64>,
     /// By generation and shard.
     pub(crate) shards: BTreeMap<u64, BTreeMap<usize, ShardStatus>>,

@@ -48,12 +48,21 @@ impl Cutter {
                 && survey.shards(job).all(|shard| shard.is_some_and(can_halt));
             return if may_begin { begin() } else { Ok(None) };
         };
+        if job.wanted_savepoint.as_ref().and_then(|it| survey.catalog.savepoints.get(it)).is_some_and(|it| it.is_whole)
+        {
+            return Ok(Some(JobRecord { cut: None, wanted_savepoint: None, ..job.clone() }));
+        }
         let at = |stage| with(Some(Cut { id: cut.id, stage }));
-        let Some(parts) = job.parts.iter().map(|part| survey.running(part)).collect::<Option<Vec<_>>>() else {
-            let has_waited = self.lacking_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE;
-            return if has_waited { with(self.give_up()) } else { Ok(None) };
-        };
-        self.lacking_since = None;
+        if !job.needs_a_cut() {
+            return with(None);
+        }
+        let parts = job.parts.iter().map(|part| survey.running(part)).collect::<Option<Vec<_>>>();
+        if parts.is_some() && survey.error(job).is_none() {
+            self.lacking_since = None;
+        } else if self.lacking_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return with(self.give_up());
+        }
+        let Some(parts) = parts else { return Ok(None) };
         let is_drained = || {
             for (record, shards) in job.parts.iter().zip(&parts) {
                 let part = node.part(name, job, record);
@@ -83,8 +92,7 @@ impl Cutter {
             // A snapshot is gone with the owner that held it.
             Stage::Copying(_) if shards.clone().any(|shard| progress(cut, shard).is_none()) => with(self.give_up()),
             Stage::Copying(marks) if shards.all(|shard| progress(cut, shard) == Some(&CutProgress::Copied)) => {
-                let is_stored = store_savepoint(node, survey, name, job, cut, marks)?;
-                Ok(is_stored.then(|| JobRecord { cut: None, wanted_savepoint: None, ..job.clone() }))
+                store_savepoint(node, survey, name, job, cut, marks).map(|()| None)
             }
             Stage::Copying(_) => Ok(None),
         }
@@ -129,7 +137,8 @@ fn reseed(node: &Node, name: &str, job: &JobRecord, marks: Vec<Marks>) -> Result
     Ok(next)
 }
 
-/// The job's record holds the copies until this has been stored, and the savepoint from then on.
+/// It takes two calls. The copies are sure to exist only if one catalog has both the cut and a savepoint that holds
+/// them: had an edit ended the cut just before the savepoint was stored, they might have been deleted in between.
 fn store_savepoint(
     node: &Node,
     survey: &Survey,
@@ -137,25 +146,15 @@ fn store_savepoint(
     job: &JobRecord,
     cut: &Cut,
     marks: &[Marks],
-) -> Result<bool> {
-    let Some(wanted) = job.wanted_savepoint.as_ref().filter(|it| !survey.catalog.savepoints.contains_key(*it)) else {
-        return Ok(true);
-    };
+) -> Result<()> {
+    let Some(wanted) = &job.wanted_savepoint else { return Ok(()) };
     let parts = job.parts.iter().zip(marks).map(|(part, marks)| {
         let generation = Generation { job: name.into(), id: cut.copy_of(part.generation) };
         part.successor(part.shards, Some(Image { generation, shards: part.shards, marks: marks.clone() }))
     });
     let taken_at_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
-    let savepoint =
-        Savepoint { job: name.into(), sql: job.sql.clone(), taken_at_ms, parts: parts.collect(), is_whole: true };
-    if !node.control.swap(&survey.catalog, &Change::Savepoint(wanted, Some(&savepoint)))? {
-        return Ok(false);
-    }
-    // Had an edit ended the cut just before, the copies might have been deleted.
-    let catalog = node.control.latest();
-    let is_held = catalog.jobs.get(name).is_some_and(|job| job.cut.as_ref().is_some_and(|now| now.id == cut.id));
-    if !is_held && catalog.jobs.get(name).is_none_or(|job| job.wanted_savepoint.as_ref() == Some(wanted)) {
-        node.control.swap(&catalog, &Change::Savepoint(wanted, None))?;
-    }
-    Ok(is_held)
+    let mut savepoint =
+        Savepoint { job: name.into(), sql: job.sql.clone(), taken_at_ms, parts: parts.collect(), is_whole: false };
+    savepoint.is_whole = survey.catalog.savepoints.get(wanted).is_some_and(|it| it.images().eq(savepoint.images()));
+    node.control.swap(&survey.catalog, &Change::Savepoint(wanted, Some(&savepoint))).map(drop)
 }

@@ -100,21 +100,28 @@ pub(crate) fn edit(
         !it.is_kept && table.is_some() && it.facts.as_ref().is_some_and(|facts| facts.table == *table)
     };
     for ((output, facts), twin) in plan.outputs.iter().zip(&wanted).zip(&twins) {
+        let has_all_its_input = || {
+            let is_read = |node| plan.graph.lineage(output.node).any(|passed| passed == node);
+            let mut sources = plan.sources.iter().filter(|source| is_read(source.node));
+            sources.try_fold(true, |all, source| is_whole(&source.spec).map(|it| all && it))
+        };
         let (fate, harm) = match twin {
             Some(twin) if base.is_past && facts.topic.is_some() && facts.topic == topic_of(*twin) => {
                 (Fate::WrittenAgain, Some("what was written to its topic since the savepoint would be written again"))
             }
             Some(_) => (Fate::Kept, None),
             None if facts.table.is_none() && running.iter().any(|it| it.label == output.label) => {
-                let is_read = |node| plan.graph.lineage(output.node).any(|passed| passed == node);
-                let mut sources = plan.sources.iter().filter(|source| is_read(source.node));
-                let is_whole = sources.try_fold(true, |all, source| is_whole(&source.spec).map(|it| all && it))?;
-                (Fate::Rebuilt, (!is_whole).then_some("it would be rebuilt from only a part of its former input"))
+                let harm = "it would be rebuilt from only a part of its former input";
+                (Fate::Rebuilt, (!has_all_its_input()?).then_some(harm))
             }
             None if facts.topic.as_ref().is_some_and(|topic| job.former_topics.contains(topic))
                 || running.iter().any(|it| is_rewritten(it, &facts.table)) =>
             {
-                (Fate::WrittenAgain, Some("its output would be written again"))
+                let harm = match has_all_its_input()? {
+                    true => "its output would be written again",
+                    false => "it would start over from only a part of its input, and so repeat or miss output",
+                };
+                (Fate::WrittenAgain, Some(harm))
             }
             None => (Fate::New, None),
         };

@@ -100,3 +100,14 @@ fn the_old_view_stays_until_the_new_one_takes_over_or_the_edit_is_undone() {
     let (undone, _) = apply(&third, &script(), false, true);
     assert_eq!((outputs(&undone), undone.parts[0].superseded.len()), (vec![all.to_owned()], 0));
 }
+
+#[test]
+fn a_part_decodes_nothing_for_the_statements_that_it_has_lost() {
+    let decoded = |labels: &[&str]| {
+        let plan = trift_sql::plan_outputs(&script(), &labels.iter().map(|&it| it.into()).collect::<Vec<_>>()).unwrap();
+        let trift_connectors::SourceSpec::Topics { layout, .. } = &plan.sources[0].spec else { panic!("not a topic") };
+        layout.schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(decoded(&["sink copies"]), ["page"]);
+    assert_eq!(decoded(&["view big"]), ["page", "ms"]);
+}

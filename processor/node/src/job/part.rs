@@ -39,8 +39,7 @@ struct Planned {
 
 /// The part's own statements, with the settings and the sinks of the script that the job has now.
 pub(super) fn plan(script: &Plan, part: &PartRecord) -> Result<Plan, SqlError> {
-    let mut plan = admission::plan(&part.sql)?;
-    plan.retain(|label| part.outputs.iter().any(|output| output == label));
+    let mut plan = trift_sql::plan_outputs(&part.sql, &part.outputs)?;
     (plan.settings, plan.notices) = (script.settings.clone(), script.notices.clone());
     for sink in &mut plan.sinks {
         script.sinks.iter().find(|now| now.table == sink.table).inspect(|now| sink.spec = now.spec.clone());

@@ -22,6 +22,7 @@ const HURRIED_TICK: Duration = Duration::from_millis(5);
 const MAX_SHUFFLE_BACKLOG: i64 = 1024;
 /// A rebuilt view takes over once it gets through all its input in this time.
 const CAUGHT_UP_WITHIN: Duration = Duration::from_secs(5);
+const MAX_IDLING: Duration = Duration::from_secs(3600);
 
 struct Steward<'a> {
     node: &'a Node,
@@ -30,9 +31,16 @@ struct Steward<'a> {
     trimmer: Trimmer,
     lag_group: LagGroup,
     cutter: Cutter,
-    /// By the generation that is rebuilding views, with the start of its present round.
-    rebuilds: BTreeMap<u64, (CatchUp, Instant)>,
+    /// By the generation that is rebuilding views.
+    rebuilds: BTreeMap<u64, Rebuild>,
     has_noticed: bool,
+}
+
+struct Rebuild {
+    /// No earlier round counts, as a silent partition may still hold windows open that the old view has closed.
+    not_before: Instant,
+    /// With its start.
+    round: Option<(CatchUp, Instant)>,
 }
 
 pub(crate) fn steward(node: &Node, name: &str, stop: &Stop) {
@@ -99,17 +107,28 @@ impl Steward<'_> {
         let mut rebuilds = std::mem::take(&mut self.rebuilds);
         for (place, record) in job.parts.iter().enumerate() {
             let supersedes = |label| job.parts[..place].iter().any(|earlier| earlier.superseded.contains(label));
-            if !record.outputs.iter().any(supersedes) || survey.running(record).is_none() {
+            if job.paused || !record.outputs.iter().any(supersedes) || survey.running(record).is_none() {
                 continue;
             }
-            let (mut round, started) = match rebuilds.remove(&record.generation) {
-                Some(round) => round,
-                None => (CatchUp::start(self.node, self.node.part(self.name, job, record))?, Instant::now()),
-            };
-            if !round.has_passed_stage(survey) || round.next_stage(&self.node.control.admin)? {
-                self.rebuilds.insert(record.generation, (round, started));
-            } else if started.elapsed() < CAUGHT_UP_WITHIN {
-                return Ok(Some(edit::take_over(job, place)));
+            let part = self.node.part(self.name, job, record);
+            let plan = part.plan(self.node)?;
+            // A shard doubts its peers' idleness for one timeout after its own partitions have waited for theirs.
+            let idling = plan.settings.idle_timeout.filter(|_| plan.graph.has_windows());
+            let idling = idling.map_or(Duration::ZERO, |timeout| 2 * timeout.min(MAX_IDLING) + Duration::from_secs(1));
+            let new = Rebuild { not_before: Instant::now() + idling, round: None };
+            let rebuild =
+                self.rebuilds.entry(record.generation).or_insert(rebuilds.remove(&record.generation).unwrap_or(new));
+            match &mut rebuild.round {
+                None if Instant::now() < rebuild.not_before => {}
+                None => rebuild.round = Some((CatchUp::start(self.node, part)?, Instant::now())),
+                Some((round, started)) => {
+                    if round.has_passed_stage(survey) && !round.next_stage(&self.node.control.admin)? {
+                        if started.elapsed() < CAUGHT_UP_WITHIN {
+                            return Ok(Some(edit::take_over(job, place)));
+                        }
+                        rebuild.round = None;
+                    }
+                }
             }
         }
         Ok(None)

@@ -83,6 +83,10 @@ impl Reading {
         self.record.generation
     }
 
+    fn revision(&self) -> (u64, u64) {
+        (self.record.generation, self.record.revision)
+    }
+
     /// The shards to read, by the node to read them from.
     pub(super) fn routes(&self, node: &Node) -> Result<BTreeMap<NodeId, Vec<usize>>> {
         let (survey, mut routes) = (self.ask.stale.then(|| node.survey()), BTreeMap::<_, Vec<_>>::new());
@@ -195,10 +199,10 @@ impl Api {
         loop {
             let asked = ask.clone();
             let reading = Arc::new(self.blocking(|node| Reading::find(node, node.control.latest(), asked)).await??);
-            if ask.fresh && caught_up != Some(reading.generation()) {
+            if ask.fresh && caught_up != Some(reading.revision()) {
                 self.catch_up(&reading).await?;
                 // The shards may have moved meanwhile, so they are found again.
-                (caught_up, deadline) = (Some(reading.generation()), Instant::now() + RETRY_TIME);
+                (caught_up, deadline) = (Some(reading.revision()), Instant::now() + RETRY_TIME);
                 continue;
             }
             let failure = tokio::select! {
@@ -216,9 +220,12 @@ impl Api {
         }
     }
 
-    /// Returns early if the part is replaced.
+    /// Returns early if the part is revised or replaced.
     async fn catch_up(&self, reading: &Reading) -> Result<(), Problem> {
-        let is_gone = |survey: &Survey| survey.catalog.part(&reading.ask.job, reading.generation()).is_none();
+        let is_gone = |survey: &Survey| {
+            let part = survey.catalog.part(&reading.ask.job, reading.generation());
+            part.is_none_or(|(_, part)| part.revision != reading.record.revision)
+        };
         let part = reading.part.clone();
         let mut round = Some(self.command(|node| Ok(CatchUp::start(node, part)?)).await?);
         while let Some(mut stage) = round {

@@ -21,7 +21,7 @@ type Name = Result<Path<String>, PathRejection>;
 pub(super) struct SavepointReport {
     name: String,
     job: String,
-    /// `taking`, `importing` or `ready`.
+    /// `taking`, `ready`, or `incomplete`: it is being imported, or was cut short.
     status: &'static str,
     /// In UTC. Null while it is being taken.
     taken_at: Option<String>,
@@ -35,14 +35,15 @@ pub(super) struct SavepointList {
 }
 
 fn report(catalog: &Catalog, name: &str) -> Result<SavepointReport, Refusal> {
-    let Some(savepoint) = catalog.savepoints.get(name) else {
+    let Some(savepoint) = catalog.savepoints.get(name).filter(|it| it.is_whole || job_taking(catalog, name).is_none())
+    else {
         let job = job_taking(catalog, name).ok_or_else(|| Refusal::NoSavepoint(name.into()))?;
         return Ok(SavepointReport { name: name.into(), job: job.into(), status: "taking", taken_at: None, sql: None });
     };
     Ok(SavepointReport {
         name: name.into(),
         job: savepoint.job.clone(),
-        status: if savepoint.is_whole { "ready" } else { "importing" },
+        status: if savepoint.is_whole { "ready" } else { "incomplete" },
         taken_at: timestamp_ms_to_datetime(savepoint.taken_at_ms).map(|time| format!("{time:?}Z")),
         sql: Some(savepoint.sql.clone()),
     })

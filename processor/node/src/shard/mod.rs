@@ -126,7 +126,10 @@ impl ShardContext {
 pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
     post.reset(grant, None);
     stop.retry(
-        || grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop)),
+        || {
+            let outcome = grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop));
+            outcome.inspect_err(|error| post.node.note_if_of_the_disk(error))
+        },
         |error| {
             tracing::warn!("{post} will start again: {error}");
             post.reset(grant, Some(error));

@@ -44,6 +44,8 @@ pub(super) struct Steps<'a> {
     opened: Instant,
     /// For how long the sources have not been read. Their time stands still then, or they would all seem idle after it.
     halted_for: Duration,
+    /// The last attempt failed, and this one has committed no input yet.
+    may_fail_on_input: bool,
 }
 
 /// What the job's record allows a shard.
@@ -88,6 +90,7 @@ impl<'a> Steps<'a> {
             snapshots: Snapshots::default(),
             opened: Instant::now(),
             halted_for: Duration::ZERO,
+            may_fail_on_input: context.local.status.lock().error.is_some(),
             context,
             writer,
         })
@@ -96,7 +99,9 @@ impl<'a> Steps<'a> {
     pub(super) fn run(mut self, stop: &Stop) -> Result<()> {
         /// A fault that comes with certain input would otherwise be hidden by the empty steps of each new attempt.
         const PROBATION: Duration = Duration::from_secs(1);
-        let context = self.context;
+        /// State that has not been known to be current for hours is not trusted after a restart.
+        const CONFIRM_INTERVAL: Duration = Duration::from_secs(3600);
+        let (context, mut confirmed) = (self.context, Instant::now());
         while !stop.is_asked() && context.part.has_topology(&context.topology) {
             let (started, (gate, cut)) = (Instant::now(), self.orders());
             let is_sweeping = cut.is_none() && gate != Gate::Frozen;
@@ -105,8 +110,9 @@ impl<'a> Steps<'a> {
             let mut step = Step::default();
             if gate != Gate::Frozen {
                 step = self.read(reads_sources, stop)?;
-                step.has_committed = self.finish_step(reads_sources)?;
+                step.has_committed = self.finish_step()?;
             }
+            self.may_fail_on_input &= step.records == 0;
             let positions = self.inputs.iter().flat_map(|(_, input)| input.positions()).collect();
             let (has_more_to_fire, shuffle) = (self.shard.has_more_to_fire(), self.shuffle.as_ref());
             let has_unread = self.inputs.iter().any(|(_, input)| input.has_unread());
@@ -124,6 +130,12 @@ impl<'a> Steps<'a> {
             });
             if is_sweeping {
                 self.sweep(started.elapsed().max(MIN_SWEEP_TIME))?;
+            }
+            if confirmed.elapsed() > CONFIRM_INTERVAL {
+                let asked = SystemTime::now();
+                context.confirm(context.grant)?;
+                context.store().mark_current(asked, Some(context.grant));
+                confirmed = Instant::now();
             }
             context.store().save_if_due()?;
             let has_work = step.is_behind || has_more_to_fire || (is_sweeping && self.sweeper.is_sweeping());
@@ -148,7 +160,11 @@ impl<'a> Steps<'a> {
             Some(Stage::Frozen) => (Gate::Frozen, Stage::Frozen),
             Some(Stage::Draining) => (Gate::Halted, Stage::Draining),
             // The marks are the leader's business, and may be large.
-            _ => (if job.paused { Gate::Halted } else { Gate::Open }, Stage::Copying(Vec::new())),
+            copying => {
+                // Its failure would take the snapshot with it.
+                let is_halted = job.paused || (copying.is_some() && self.may_fail_on_input);
+                (if is_halted { Gate::Halted } else { Gate::Open }, Stage::Copying(Vec::new()))
+            }
         };
         (gate, job.cut.as_ref().map(|cut| Cut { id: cut.id, stage }))
     }
@@ -193,9 +209,9 @@ impl<'a> Steps<'a> {
     }
 
     /// Commits the step, unless it did nothing.
-    fn finish_step(&mut self, reads_sources: bool) -> Result<bool> {
+    fn finish_step(&mut self) -> Result<bool> {
         let (now, source_time) = (self.opened.elapsed(), self.source_time());
-        for (source, input) in self.inputs.iter_mut().filter(|_| reads_sources) {
+        for (source, input) in &mut self.inputs {
             self.shard.advance(*source, input.progress(source_time));
         }
         if self.context.part.lacks_a_shard.load(Ordering::Relaxed) {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use datafusion_expr::{Distinct, Expr, LogicalPlan};
 use trift_connectors::SinkSpec;
-use trift_dataflow::{Graph, NodeId};
+use trift_dataflow::{Graph, NodeId, Retention};
 
 use self::fingerprint::Fingerprints;
 use self::source::Sources;
@@ -50,13 +50,15 @@ pub(crate) struct Lowered {
     pub(crate) outputs: Vec<PlannedOutput>,
 }
 
-pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<Lowered> {
+/// With `only`, the other outputs are lowered too and then retired, so that no node's columns change.
+pub(crate) fn lower(outputs: Vec<Output>, target: Target, only: Option<&[String]>) -> Result<Lowered> {
+    let (labels, is_wanted) = (labels(&outputs), |label: &String| only.is_none_or(|only| only.contains(label)));
     let mut lowering = Lowering {
         graph: Graph::default(),
         operators: Allowance::new("operators", MAX_OPERATORS),
         patterns: Allowance::patterns(),
         target,
-        sources: Sources::read_by(&outputs),
+        sources: Sources::read_by(&outputs, labels.iter().map(is_wanted).collect()),
         materialized: HashMap::new(),
         sinks: Vec::new(),
         ordinals: HashMap::new(),
@@ -64,12 +66,35 @@ pub(crate) fn lower(outputs: Vec<Output>, target: Target) -> Result<Lowered> {
         position: Position::START,
     };
     let mut fingerprints = Fingerprints::new(target);
-    let outputs = outputs.into_iter().map(|output| {
-        let (fingerprint, node) = (fingerprints.of(&output), lowering.output(output)?);
-        Ok(PlannedOutput { label: lowering.statement.clone(), node, fingerprint })
+    let outputs = outputs.into_iter().zip(labels).map(|(output, label)| {
+        lowering.statement = label.clone();
+        Ok(PlannedOutput { label, fingerprint: fingerprints.of(&output), node: lowering.output(output)? })
     });
-    let outputs = outputs.collect::<Result<_>>()?;
-    Ok(Lowered { graph: lowering.graph, sources: lowering.sources.planned, sinks: lowering.sinks, outputs })
+    let mut outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+    let (mut graph, mut sources, mut sinks) = (lowering.graph, lowering.sources.planned, lowering.sinks);
+    if only.is_some() {
+        outputs.retain(|output| is_wanted(&output.label));
+        graph.retain(outputs.iter().map(|output| output.node));
+        sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
+        sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
+    }
+    Ok(Lowered { graph, sources, sinks, outputs })
+}
+
+fn labels(outputs: &[Output]) -> Vec<String> {
+    let mut counts = HashMap::new();
+    let label = |output: &Output| {
+        let stem = match &output.destination {
+            Destination::Results => "select".into(),
+            Destination::View(name) => format!("view {name}"),
+            Destination::Table { table, .. } => format!("sink {}", table.name),
+        };
+        match *counts.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1) {
+            1 => stem,
+            ordinal => format!("{stem} #{ordinal}"),
+        }
+    };
+    outputs.iter().map(label).collect()
 }
 
 struct Lowering {
@@ -88,13 +113,9 @@ struct Lowering {
 }
 
 impl Lowering {
-    fn next_ordinal(&mut self, stem: &str) -> usize {
-        *self.ordinals.entry(stem.into()).and_modify(|count| *count += 1).or_insert(1)
-    }
-
     fn label(&mut self, kind: &str) -> String {
         let stem = format!("{}/{kind}", self.statement);
-        format!("{stem} {}", self.next_ordinal(&stem))
+        format!("{stem} {}", self.ordinals.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1))
     }
 
     fn added(&self, node: Result<NodeId, trift_dataflow::Error>) -> Result<NodeId> {

@@ -13,15 +13,6 @@ use crate::table::Table;
 impl Lowering {
     pub(super) fn output(&mut self, Output { plan, destination, position }: Output) -> Result<NodeId> {
         self.position = position;
-        let stem = match &destination {
-            Destination::Results => "select".into(),
-            Destination::View(name) => format!("view {name}"),
-            Destination::Table { table, .. } => format!("sink {}", table.name),
-        };
-        self.statement = match self.next_ordinal(&stem) {
-            1 => stem,
-            ordinal => format!("{stem} #{ordinal}"),
-        };
         let rows = self.step(&plan)?;
         if let Destination::Table { table, spec, filled } = destination {
             return self.insert(rows, &table, spec, &filled);

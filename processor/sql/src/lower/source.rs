@@ -9,7 +9,7 @@ use trift_connectors::{GeneratorSpec, SourceSpec};
 use trift_dataflow::{EventTime, Source};
 
 use super::stream::{Computed, Role, Stream, StreamColumn};
-use super::{Lowering, Output};
+use super::{Destination, Lowering, Output};
 use crate::error::Result;
 use crate::plan::{PlannedSource, Position, Target};
 use crate::query::Scan;
@@ -22,6 +22,8 @@ const SINGLE_ROW: &str = "single row";
 pub(super) struct Sources {
     /// The columns that any query reads, by table.
     read: HashMap<String, BTreeSet<usize>>,
+    /// Those that a query reads which will run. The others are offered as NULL, so that no record fails for them.
+    live: HashMap<String, BTreeSet<usize>>,
     /// Each table's stream, and the table's column for each of the stream's.
     opened: HashMap<String, (Stream, Vec<usize>)>,
     single_row: Option<Stream>,
@@ -29,15 +31,24 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub(super) fn read_by(outputs: &[Output]) -> Self {
-        let (mut sources, mut pending) =
-            (Self::default(), outputs.iter().map(|output| &output.plan).collect::<Vec<_>>());
-        while let Some(plan) = pending.pop() {
-            if let LogicalPlan::TableScan(scan) = plan {
-                let (scan, columns) = Scan::of(scan);
-                sources.read.entry(scan.name.text.clone()).or_default().extend(columns);
+    /// `is_wanted` has an entry for each output.
+    pub(super) fn read_by(outputs: &[Output], is_wanted: Vec<bool>) -> Self {
+        let mut sources = Self::default();
+        // Last first, as an output that is not wanted still runs if a later one reads its view.
+        for (output, is_wanted) in outputs.iter().zip(is_wanted).rev() {
+            let runs =
+                is_wanted || matches!(&output.destination, Destination::View(it) if sources.live.contains_key(it));
+            let mut pending = vec![&output.plan];
+            while let Some(plan) = pending.pop() {
+                if let LogicalPlan::TableScan(scan) = plan {
+                    let (scan, columns) = Scan::of(scan);
+                    if runs {
+                        sources.live.entry(scan.name.text.clone()).or_default().extend(&columns);
+                    }
+                    sources.read.entry(scan.name.text.clone()).or_default().extend(columns);
+                }
+                pending.extend(plan.inputs());
             }
-            pending.extend(plan.inputs());
         }
         sources
     }
@@ -57,10 +68,12 @@ impl Lowering {
         // In batch mode no row is late. An upsert table takes no window, and its deletions have no time.
         let watermark = table.watermark.as_ref().filter(|_| self.target != Target::LocalBatch && !table.is_upsert());
         let key = if table.is_upsert() { table.primary_key.as_slice() } else { &[] };
-        let (offered, decoded) = needed_columns(table, &self.sources.read[&table.name], key, watermark);
+        let (offered, _) = needed_columns(table, &self.sources.read[&table.name], key, watermark);
+        let (live, decoded) =
+            needed_columns(table, self.sources.live.get(&table.name).unwrap_or(&BTreeSet::new()), key, watermark);
         let spec = table.source_spec(self.target, &decoded).map_err(|message| position.error(message))?;
 
-        let values = self.output_values(table, &offered, &decoded)?;
+        let values = self.output_values(table, (&offered, &live), &decoded)?;
         let columns = offered.iter().enumerate().map(|(index, &column)| {
             let is_time = watermark.is_some_and(|watermark| watermark.column == column);
             StreamColumn {
@@ -95,7 +108,12 @@ impl Lowering {
     }
 
     /// Each offered column as an expression of the decoded ones.
-    fn output_values(&self, table: &Table, offered: &[usize], decoded: &[usize]) -> Result<Vec<Value>> {
+    fn output_values(
+        &self,
+        table: &Table,
+        (offered, live): (&[usize], &[usize]),
+        decoded: &[usize],
+    ) -> Result<Vec<Value>> {
         let inputs = decoded.iter().map(|&column| &table.columns[column]).enumerate().map(|(index, column)| {
             let declared = cast(Value::column(index, column.delivered_type().clone()), &column.ty);
             declared.map(Computed::plain).map_err(|message| table.position.error(message))
@@ -103,6 +121,9 @@ impl Lowering {
         let (scope, inputs) = (table.scope(decoded), inputs.collect::<Result<Vec<_>>>()?);
         let compiler = self.compiler(&scope, &inputs, false);
         let values = offered.iter().map(|&column| match &table.columns[column].origin {
+            _ if live.binary_search(&column).is_err() => {
+                Value::null(&table.columns[column].ty).map_err(|message| table.position.error(message))
+            }
             Origin::Computed(expr) => Ok(compiler.compile(expr)?.value),
             _ => Ok(inputs[places(&[column], decoded)[0]].value.clone()),
         });

@@ -119,7 +119,10 @@ CREATE TABLE t (s STRING) WITH ('connector' = 'kafka', 'topic' = 't', 'format' =
 'properties.linger.ms' = '5');
 CREATE MATERIALIZED VIEW v AS SELECT * FROM t /*+ OPTIONS('scan.parallelism' = '2') */";
     let planned = plan(script, Cluster);
-    assert_eq!(planned.settings, JobSettings { idle_timeout: Some(Duration::from_secs(120)), shards: Some(3) });
+    assert_eq!(
+        planned.settings,
+        JobSettings { idle_timeout: Some(Duration::from_secs(120)), shards: Some(3), standbys: 1, state_ttl: None }
+    );
     let expected = [
         "line 1, column 5: the setting `parallelism.default` has no effect and is ignored",
         "line 3, column 1: the option `properties.linger.ms` has no effect and is ignored",

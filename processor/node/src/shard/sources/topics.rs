@@ -1,7 +1,7 @@
 //! A shard's partitions of a Kafka source, each with its own watermark.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use trift_client::{Admin, Mark, Message, Partition, Reader};
@@ -34,7 +34,8 @@ pub(super) struct TopicInput {
     watermarks: WatermarkMerger,
     /// `None` where no window depends on the watermark, or idleness is turned off.
     idle_timeout: Option<Duration>,
-    last_idle_check: Duration,
+    /// By the real clock: a partition of a paused job stops being idle once records come.
+    last_idle_check: Instant,
     multiplies_bytes: bool,
 }
 
@@ -62,13 +63,13 @@ impl TopicInput {
         let floor = |partition: &Partition| context.record.floors.get(partition);
         let (mut known, mut new) = (Vec::new(), Vec::new());
         for partition in partitions {
-            match bookmarks.get(&bookmark_name(&partition)).or(floor(&partition).map(Bookmark::at)) {
+            // All of a partition that was added later is new to the job.
+            let from = floor(&partition).or((!bookmarks.is_first_start()).then_some(0));
+            match bookmarks.get(&bookmark_name(&partition)).or(from.map(Bookmark::at)) {
                 Some(mark) => known.push((partition, mark)),
                 None => new.push(partition),
             }
         }
-        // All of a partition that was added later is new to the job.
-        let start = if bookmarks.is_first_start() { start } else { &StartAt::Earliest };
         let starts = start_offsets(&context.node.control.admin, &new, start)?.into_iter().map(Bookmark::at);
         let (mut parts, mut remade) = (Vec::new(), None);
         for (partition, mut mark) in known.into_iter().chain(new.into_iter().zip(starts)) {
@@ -99,7 +100,7 @@ impl TopicInput {
             bookmarks,
             watermarks,
             idle_timeout,
-            last_idle_check: Duration::ZERO,
+            last_idle_check: Instant::now(),
             multiplies_bytes: context.plan.graph.multiplies_bytes(),
         })
     }
@@ -108,10 +109,10 @@ impl TopicInput {
     fn check_idleness(&mut self, timeout: Duration, now: Duration) {
         let silent: Vec<_> =
             (0..self.parts.len()).filter(|&index| now - self.parts[index].last_record >= timeout).collect();
-        if silent.is_empty() || now - self.last_idle_check < IDLE_CHECK_INTERVAL {
+        if silent.is_empty() || self.last_idle_check.elapsed() < IDLE_CHECK_INTERVAL {
             return;
         }
-        self.last_idle_check = now;
+        self.last_idle_check = Instant::now();
         let partitions: Vec<_> = silent.iter().map(|&index| self.parts[index].partition.clone()).collect();
         // A partition that the broker cannot vouch for is not idle.
         let ends = self.node.control.admin.offsets(&partitions, Mark::HighWatermark).unwrap_or_default();
