@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
 from confluent_kafka import KafkaError, Producer
 
-from brokers import brokers, wait_until
+from brokers import brokers
+from figures import Figure, spread
+from nodes import wait_until
 from server import PATIENCE_S, BenchmarkError, build_release, progress, run_or_explain
 from topics import Topic
 from writer import Writer
@@ -23,9 +24,6 @@ NODES = 3
 # Two for each node to lead.
 PARTITIONS = 2 * NODES
 CORES = os.cpu_count() or 1
-
-# What was measured, and the result as text.
-Figure = tuple[str, str]
 
 
 @dataclass
@@ -40,10 +38,6 @@ class Size:
 
 FULL = Size(rounds=6, idle_partitions=1000, watch_s=30, quiet_s=3)
 TINY = Size(rounds=1, idle_partitions=10, watch_s=1, quiet_s=0.5)
-
-
-def spread(seconds: list[float]) -> str:
-    return f"median {median(seconds) * 1000:,.0f} ms, worst {max(seconds) * 1000:,.0f} ms"
 
 
 def time_first_acknowledgement(binary: Path, count: int) -> float:

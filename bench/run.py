@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Installs the requirements outside the checkout, then runs a benchmark: run.py [word_count | cluster] [OPTIONS]."""
+"""Installs the requirements outside the checkout, then runs a benchmark.
+
+Usage: run.py [word_count | cluster | processors] [OPTIONS]
+"""
 
 import os
 import subprocess
@@ -9,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = Path.home() / ".cache/trift/bench-venv"
-BENCHMARKS = ["word_count", "cluster"]
+BENCHMARKS = ["word_count", "cluster", "processors"]
 
 
 def main() -> None:

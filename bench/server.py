@@ -18,6 +18,7 @@ import psutil
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PATIENCE_S = 120
+WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class BenchmarkError(Exception):
@@ -65,9 +66,8 @@ class Server:
 
     def request_text(self, method: str, path: str, body: bytes | None = None) -> str:
         request = urllib.request.Request(f"http://{self.http}{path}", body, method=method)
-        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with without_proxy.open(request, timeout=PATIENCE_S) as reply:
+            with WITHOUT_PROXY.open(request, timeout=PATIENCE_S) as reply:
                 return str(reply.read().decode())
         except urllib.error.HTTPError as error:
             raise BenchmarkError(f"{method} {path} answered {error.code}: {error.read().decode()}") from error

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from server import BenchmarkError
+
 DICTIONARY_SIZE = 100_000
 WORDS_PER_LINE = 10
 SHORTEST_WORD, LONGEST_WORD = 3, 10
@@ -31,3 +33,9 @@ def write_text(path: Path, lines: int, seed: int) -> Counts:
             drawn += np.bincount(choices.ravel(), minlength=DICTIONARY_SIZE)
             out.writelines(" ".join(words) + "\n" for words in dictionary[choices].tolist())
     return {word: count for word, count in zip(dictionary.tolist(), drawn.tolist(), strict=True) if count}
+
+
+def check_counts(engine: str, counts: Counts, expected: Counts) -> None:
+    if wrong := sorted({word for word, _ in expected.items() ^ counts.items()}):
+        example = f"{wrong[0]!r} is {counts.get(wrong[0])}, not {expected.get(wrong[0])}"
+        raise BenchmarkError(f"{engine}: {len(wrong)} counts are wrong. For one, {example}")

@@ -1,6 +1,7 @@
 """Creating, filling and reading the benchmark's topics with librdkafka."""
 
 import time
+from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
@@ -14,12 +15,19 @@ TURN_BYTES = 256 << 10
 
 
 class Topic:
-    def __init__(self, servers: str, name: str, partitions: int) -> None:
-        """Creates it, with the brokers' default number of replicas."""
+    def __init__(self, servers: str, name: str, partitions: int, exists: bool = False) -> None:
+        """Creates it unless it exists, with the brokers' default number of replicas."""
         self.servers, self.name, self.partitions = servers, name, range(partitions)
         # This client outlives the broker, and would log its going.
         self.admin = AdminClient({"bootstrap.servers": servers, "log_level": 2})
-        self.admin.create_topics([NewTopic(name, partitions)])[name].result(PATIENCE_S)
+        if not exists:
+            self.admin.create_topics([NewTopic(name, partitions)])[name].result(PATIENCE_S)
+
+    def sibling(self, suffix: str) -> "Topic":
+        """The one topic on the same brokers whose name ends so."""
+        topics = self.admin.list_topics(timeout=PATIENCE_S).topics
+        (name,) = (name for name in topics if name.endswith(suffix))
+        return Topic(self.servers, name, len(topics[name].partitions), exists=True)
 
     def fill(self, text: Path) -> None:
         """Writes one uncompressed record for each line."""
@@ -51,13 +59,18 @@ class Topic:
         offsets = {place.partition: answer.result(PATIENCE_S).offset for place, answer in answers.items()}
         return [offsets[partition] for partition in self.partitions]
 
-    def read_committed(self) -> tuple[dict[bytes | None, bytes | None], list[int]]:
-        """Returns the last value of each key, and the offset of each partition's last record, or -1."""
-        settings = {"isolation.level": "read_committed", "enable.partition.eof": True, "enable.auto.commit": False}
-        consumer = Consumer({"bootstrap.servers": self.servers, "group.id": "bench", **settings})
-        values, last_offsets, unread = {}, [-1] * len(self.partitions), set(self.partitions)
+    def consumer(self, reports_end: bool) -> Consumer:
+        """Reads the committed records of every partition, from the start."""
+        settings = {"isolation.level": "read_committed", "enable.auto.commit": False, "log_level": 2}
+        consumer = Consumer(
+            {"bootstrap.servers": self.servers, "group.id": "bench", "enable.partition.eof": reports_end, **settings}
+        )
+        consumer.assign([TopicPartition(self.name, partition, OFFSET_BEGINNING) for partition in self.partitions])
+        return consumer
+
+    def committed_records(self) -> Iterator[Message]:
+        consumer, unread = self.consumer(reports_end=True), set(self.partitions)
         try:
-            consumer.assign([TopicPartition(self.name, partition, OFFSET_BEGINNING) for partition in unread])
             last_heard = time.monotonic()
             while unread:
                 if messages := consumer.consume(10_000, 0.1):
@@ -65,14 +78,19 @@ class Topic:
                 elif time.monotonic() - last_heard > PATIENCE_S:
                     raise BenchmarkError(f"never reached the end of {self.name}")
                 for message in messages:
-                    partition, error = message.partition() or 0, message.error()
-                    if error is None:
-                        values[message.key()] = message.value()
-                        last_offsets[partition] = message.offset() or 0
+                    if (error := message.error()) is None:
+                        yield message
                     elif error.code() == KafkaError._PARTITION_EOF:
-                        unread.discard(partition)
+                        unread.discard(message.partition() or 0)
                     else:
                         raise BenchmarkError(f"could not read {self.name}: {error}")
         finally:
             consumer.close()
+
+    def read_committed(self) -> tuple[dict[bytes | None, bytes | None], list[int]]:
+        """Returns the last value of each key, and the offset of each partition's last record, or -1."""
+        values, last_offsets = {}, [-1] * len(self.partitions)
+        for message in self.committed_records():
+            values[message.key()] = message.value()
+            last_offsets[message.partition() or 0] = message.offset() or 0
         return values, last_offsets

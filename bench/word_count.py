@@ -1,7 +1,6 @@
 """Times exactly-once word count from topic to topic in `trift dev`, beside DuckDB over the same text as a file."""
 
 import argparse
-import json
 import os
 import tempfile
 import time
@@ -10,14 +9,12 @@ from pathlib import Path
 
 import duckdb
 
-from server import PATIENCE_S, REPOSITORY, BenchmarkError, Server, build_release, progress, run_or_explain, trift_dev
-from text import WORDS_PER_LINE, Counts, write_text
+from backlog import INPUT, JOB, JOB_ROUTE, OUTPUT, outcome, watch
+from server import build_release, progress, run_or_explain, trift_dev
+from text import WORDS_PER_LINE, Counts, check_counts, write_text
 from topics import Topic
 
-JOB = REPOSITORY / "examples/jobs/word_count.sql"
-JOB_ROUTE = "/v1/jobs/word_count"
 SAMPLE_EVERY_S = 0.02
-# With no lag and no output for this long, the job is taken to be done. Checking the counts then proves it.
 QUIET_S = 5
 
 
@@ -29,47 +26,18 @@ class Result:
     counts: Counts
 
 
-@dataclass
-class Sample:
-    """A moment at which more output was found committed. Both times count from the deployment."""
-
-    seconds: float
-    cpu_seconds: float
-    stable_offsets: list[int]
-
-
-def deploy_and_watch(server: Server, output: Topic) -> list[Sample]:
-    """Watches offsets and not records, since a consumer would take a core from the job."""
-    samples = [Sample(0, 0, output.stable_offsets())]
-    started, cpu_before = time.perf_counter(), server.cpu_seconds()
-    server.request("PUT", JOB_ROUTE, JOB.read_bytes())
-    while True:
-        offsets = output.stable_offsets()
-        seconds = time.perf_counter() - started
-        silence = seconds - samples[-1].seconds
-        if offsets != samples[-1].stable_offsets:
-            samples.append(Sample(seconds, server.cpu_seconds() - cpu_before, offsets))
-        elif silence > PATIENCE_S:
-            raise BenchmarkError(f"the job has stalled: {server.request('GET', JOB_ROUTE)}")
-        elif silence > QUIET_S and len(samples) > 1 and server.request("GET", JOB_ROUTE)["lag"] == 0:
-            return samples
-        time.sleep(SAMPLE_EVERY_S)
-
-
 def run_trift(binary: Path, text: Path, partitions: int) -> Result:
     with trift_dev(binary, text.parent) as server:
         progress("Filling the topic")
-        Topic(server.kafka, "lines", partitions).fill(text)
-        output = Topic(server.kafka, "word-counts", partitions)
+        Topic(server.kafka, INPUT, partitions).fill(text)
+        output = Topic(server.kafka, OUTPUT, partitions)
         progress("Running the job")
-        samples = deploy_and_watch(server, output)
+        samples = watch(
+            [server], lambda: server.request("PUT", JOB_ROUTE, JOB.read_bytes()), output, SAMPLE_EVERY_S, QUIET_S
+        )
         progress("Reading its output")
-        values, last_offsets = output.read_committed()
-    for sample in samples:
-        if all(stable > last for stable, last in zip(sample.stable_offsets, last_offsets, strict=True)):
-            counts = {key.decode(): json.loads(value)["occurrences"] for key, value in values.items() if key and value}
-            return Result("Trift: topic to topic, exactly once", sample.seconds, sample.cpu_seconds, counts)
-    raise BenchmarkError(f"the job wrote more after {QUIET_S} s of silence, so its end was not timed")
+        end, counts = outcome(samples, output)
+    return Result("Trift: topic to topic, exactly once", end.seconds, end.cpu_seconds, counts)
 
 
 def run_duckdb(text: Path) -> Result:
@@ -89,10 +57,7 @@ def run_duckdb(text: Path) -> Result:
 
 
 def check(result: Result, expected: Counts) -> Result:
-    wrong = sorted({word for word, _ in expected.items() ^ result.counts.items()})
-    if wrong:
-        example = f"{wrong[0]!r} is {result.counts.get(wrong[0])}, not {expected.get(wrong[0])}"
-        raise BenchmarkError(f"{result.engine}: {len(wrong)} counts are wrong. For one, {example}")
+    check_counts(result.engine, result.counts, expected)
     return result
 
 

@@ -1,0 +1,45 @@
+"""How much each part of the processors' benchmark does."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Size:
+    # Whether it uses control groups and waits for every node to own a shard. A busy machine can make a node seem weak.
+    is_real: bool
+    # How long a placement must stand to count as settled, and how long traffic flows before it is timed.
+    quiet_s: float
+    lines_per_s: int
+    latency_s: float
+    # Kills of the leader and of the other node, in turn.
+    kills: int
+    # The state beside the word counts, in each run of the failover.
+    ballast_bytes: list[int]
+    words: int
+    keys: int
+    # How many rows of a view are looked up.
+    samples: int
+
+
+FULL = Size(
+    is_real=True,
+    quiet_s=2,
+    lines_per_s=1000,
+    latency_s=15,
+    kills=4,
+    ballast_bytes=[0, 10**9],
+    words=80_000_000,
+    keys=20_000_000,
+    samples=200,
+)
+TINY = Size(
+    is_real=False,
+    quiet_s=0.3,
+    lines_per_s=100,
+    latency_s=0.5,
+    kills=1,
+    ballast_bytes=[10**5],
+    words=10_000,
+    keys=10_000,
+    samples=5,
+)
