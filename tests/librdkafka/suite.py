@@ -65,7 +65,9 @@ def outcome(name: str, protocol: str, output: str, exit_code: int) -> str:
         return "failed"
     if f"Test {name} PASSED" in output:
         return "passed"
-    return "skipped" if f"Test {name} SKIPPED" in output and is_exception(name, protocol) else "failed"
+    # Only the summary names a test that was skipped before it started.
+    is_skipped = re.search(rf" {name} *\| +SKIPPED ", output)
+    return "skipped" if is_skipped and is_exception(name, protocol) else "failed"
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
@@ -174,6 +176,8 @@ def main() -> None:
         sys.exit(f"No test that uses a broker has the number {', '.join(sorted(unknown))}")
     logs = Path(tempfile.mkdtemp(prefix="suite-", dir=CACHE))
     print(f"The logs are in {logs}", flush=True)
+    # A test reads a schema from `../src`.
+    (logs / "src").symlink_to(root / "src")
     counts = {it: run_all(args, root, logs / it, plan(tests, it)) for it in dict.fromkeys(args.protocol or PROTOCOLS)}
     print()
     for protocol, count in counts.items():

@@ -120,7 +120,7 @@ def cluster(binary: Path, folder: Path, scenario: str, environment: Settings) ->
     with ExitStack() as running:
         for node in NODES:
             home = running.enter_context(tempfile.TemporaryDirectory(prefix="trift-suite-"))
-            command = [str(binary), "broker", f"--data-dir={home}", *brokers.flags(node)]
+            command = [str(binary.resolve()), "broker", f"--data-dir={home}", *brokers.flags(node)]
             command.append(f"--auto-create-topics={str(scenario != 'noautocreate').lower()}")
             log = running.enter_context((folder / f"broker-{scenario}-{node}.log").open("w"))
             process = running.enter_context(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
