@@ -23,9 +23,11 @@ impl Groups {
         let (mut subscription, mut matches) = (Subscription::default(), Vec::new());
         // Outside the shard's lock, as a pattern can take a while.
         if beat.epoch >= JOIN {
-            let (known, is_upgrade) = shard.with(|turn| {
+            let (known, is_upgrade, is_first) = shard.with(|turn| {
                 let known = turn.machine.consumer_group(group).and_then(|group| group.members.get(&beat.member_id));
-                Ok((known.cloned(), beat.epoch == JOIN && turn.machine.has_classic_members(group)))
+                let has_classic_members = turn.machine.has_classic_members(group);
+                let is_first = !has_classic_members && !turn.machine.has_consumers(group);
+                Ok((known.cloned(), beat.epoch == JOIN && has_classic_members, is_first))
             })?;
             let known = known.filter(|_| beat.epoch != JOIN).unwrap_or_default();
             // The classic members may hold partitions of a topic that this node has yet to hear of.
@@ -35,6 +37,10 @@ impl Groups {
             catch_up(topics, &known).await?;
             subscription = known.subscription.clone().updated(names, pattern)?;
             matches = subscription.matches(topics, may_describe)?;
+            // Kafka assigns the named topics before it has resolved a new pattern, and clients expect the two steps.
+            if is_first && matches.iter().any(|found| !found.is_by_pattern) {
+                matches.retain(|found| !found.is_by_pattern);
+            }
         }
         let (answer, commit) = shard.with(|turn| {
             let find = |name: &str| Some(Match::of(&*topics.named(name).ok()?, false));

@@ -111,6 +111,14 @@ async fn a_pattern_follows_topics_as_they_come_and_go() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_groups_first_member_gets_its_named_topics_before_those_of_its_pattern() {
+    let (_lab, mut client) = Lab::start().await;
+    client.create("u1", 3, &[]).await.unwrap();
+    let mut member = Request { pattern: Some("u.*".to_owned()), ..joining("a") };
+    assert_eq!([beat(&mut client, &mut member).await, beat(&mut client, &mut member).await], [Ok(2), Ok(5)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_static_member_hands_its_place_to_its_successor() {
     let (_lab, mut client) = Lab::start().await;
     let instance = |id| Request { instance_id: Some("one".to_owned()), ..joining(id) };
