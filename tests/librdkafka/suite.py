@@ -27,8 +27,10 @@ LISTENERS = {"0097": ["tls", "sasl-tls"], "0135": ["sasl-tls"], "0142": ["sasl-t
 SUBTESTS = {"0135": "do_test:"}
 # They take minutes, so they start first.
 SLOW = ("0113", "0081", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
-# They measure latency, so they run with nothing beside them.
-ALONE = ("0001", "0055")
+# They measure latency or flood the brokers, so they run with nothing beside them.
+ALONE = ("0001", "0038", "0055")
+# Its tests are exceptions that do not skip themselves.
+LEFT_OUT = "0045-noautocreate-consumer"
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,11 @@ def run_all(args: argparse.Namespace, root: Path, folder: Path, runs: dict[Run, 
     # `CI` makes the suite skip tests, and the brokers must have their defaults.
     environment = {name: value for name, value in os.environ.items() if not re.match("CI$|TRIFT", name)}
     variables, counts = environment | issue_secrets(folder / "secrets"), Counter[str]()
+    for run in [run for run in runs if str(run) == LEFT_OUT]:
+        for name in runs.pop(run):
+            result = "skipped" if is_exception(name, run.protocol) else "failed"
+            counts[result] += 1
+            print(f"{result:8}{name}", flush=True)
     with ExitStack() as brokers:
         scenarios = {run.scenario for run in runs}
         clusters = {it: brokers.enter_context(cluster(args.trift, folder, it, environment)) for it in scenarios}
