@@ -78,6 +78,19 @@ async fn a_partition_moves_only_once_revoked_even_across_a_crash() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repeated_heartbeat_gets_the_assignment_whose_answer_was_lost() {
+    let (_lab, mut client) = Lab::start().await;
+    let (mut a, mut b) = (joining("a"), joining("b"));
+    assert_eq!([beat(&mut client, &mut a).await, beat(&mut client, &mut b).await], [Ok(2), Ok(0)]);
+    // One gives a partition up and the other gains it, each within its epoch.
+    for member in [&mut a, &mut b] {
+        beat(&mut client, &mut member.clone()).await.unwrap();
+        assert_eq!(beat(&mut client, member).await, Ok(1));
+        beat(&mut client, member).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_groups_settings_give_its_session_and_heartbeat_interval() {
     let (lab, mut client) = Lab::start().await;
     let (group, session, interval) = ((32, GROUP), "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms");

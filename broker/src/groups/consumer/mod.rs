@@ -218,10 +218,8 @@ impl ConsumerGroup {
             next.to_mut().retarget();
         }
         let member = next.advanced(&next.members[id], beat);
-        // A client that doubts its state, as after a lost answer, sends all of it.
-        let may_not_know = beat.epoch != member.epoch || beat.rebalance_timeout.is_some() && beat.owned.is_some();
-        let is_news = before.is_none_or(|before| before.assigned != member.assigned);
-        let assignment = (may_not_know || is_news).then(|| member.assigned.clone());
+        // Even if unchanged: after a timeout librdkafka repeats its heartbeat, with no sign that it missed an answer.
+        let assignment = Some(member.assigned.clone());
         let answer = Answer { epoch: member.epoch, assignment, is_moving: !next.has_arrived(&member) };
         if *next.members[id] != member {
             next.to_mut().members.insert(id.clone(), Arc::new(member));
