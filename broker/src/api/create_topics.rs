@@ -41,21 +41,22 @@ message! {
 }
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
-    let mut response = Response::default();
-    for topic in request.topics {
+    // Together, so that their records in the catalog share syncs.
+    let topics = call.in_rounds(request.topics.into_iter().enumerate(), |(place, topic)| async move {
         let name = topic.name.clone();
         // Even a topic that is only validated is answered with all its settings.
-        let created = match response.topics.len() {
+        let created = match place {
             ..MAX_PARTITIONS => create(call.node, topic, request.validate_only).await,
             _ => Err(ErrorCode::INVALID_REQUEST.because(format!("a request names up to {MAX_PARTITIONS} topics"))),
         };
-        response.topics.push(match created {
+        match created {
             Ok(created) => TopicResult { name, ..created },
             Err(Refusal { code, message }) => {
                 TopicResult { name, error: code, error_message: message, ..Default::default() }
             }
-        });
-    }
+        }
+    });
+    let response = Response { topics: topics.await, ..Default::default() };
     // Only now, so that all the topics elect their leaders at once.
     let created = response.topics.iter().filter(|topic| !request.validate_only && topic.error == ErrorCode::NONE);
     join_all(created.map(|topic| call.node.topics.await_leaders(topic.id, 0..topic.partitions))).await;
