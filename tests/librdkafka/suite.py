@@ -26,9 +26,9 @@ LISTENERS = {"0097": ["tls", "sasl-tls"], "0135": ["sasl-tls"], "0142": ["sasl-t
 # The rest of this test needs share groups.
 SUBTESTS = {"0135": "do_test:"}
 # They take minutes, so they start first.
-SLOW = ("0113", "0081", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
+SLOW = ("0113", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
 # They measure latency or flood the brokers, so they run with nothing beside them.
-ALONE = ("0001", "0038", "0055")
+ALONE = ("0001", "0038", "0055", "0081", "0127")
 # Its tests are exceptions that do not skip themselves.
 LEFT_OUT = "0045-noautocreate-consumer"
 
