@@ -10,8 +10,10 @@ pub(crate) fn start(level: LevelFilter) {
     let overrides = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
     let dependencies = level.min(LevelFilter::WARN);
     // openraft warns of routine elections and stops, once for each partition. The broker reports what affects users.
-    let raft = if level >= LevelFilter::DEBUG { dependencies } else { LevelFilter::OFF };
-    let directives = format!("{dependencies},trift={level},openraft={raft},{overrides}");
+    // librdkafka reports each lost connection, for each client. Whatever fails for that is reported by its caller.
+    let chatty = if level >= LevelFilter::DEBUG { dependencies } else { LevelFilter::OFF };
+    let directives =
+        format!("{dependencies},trift={level},openraft={chatty},rdkafka={chatty},librdkafka={chatty},{overrides}");
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(directives))
         .with_writer(std::io::stderr)

@@ -103,8 +103,16 @@ impl<M: Machine> Shards<M> {
 
     /// Those that run here. Calling it regularly loads a new one ahead of its requests, and frees a deposed one.
     pub(crate) async fn running(&self) -> Vec<Arc<Coordinator<M>>> {
-        let shards = futures::future::join_all((0..self.slots.len()).map(|index| self.get(index))).await;
-        shards.into_iter().flatten().collect()
+        self.each().await.flatten().collect()
+    }
+
+    /// The same for a listing, which must not leave out one that this node leads and cannot load.
+    pub(crate) async fn led(&self) -> Result<Vec<Arc<Coordinator<M>>>, ErrorCode> {
+        self.each().await.filter(|shard| !matches!(shard, Err(ErrorCode::NOT_COORDINATOR))).collect()
+    }
+
+    async fn each(&self) -> impl Iterator<Item = Result<Arc<Coordinator<M>>, ErrorCode>> {
+        futures::future::join_all((0..self.slots.len()).map(|index| self.get(index))).await.into_iter()
     }
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::select_all;
 use tokio::time::{Instant, sleep_until};
 use trift_config::broker::limits::MAX_FETCH_BYTES;
@@ -138,7 +139,9 @@ impl Fetch {
         // Subscribing comes before looking, so that no change falls between the two.
         let mut changes: Vec<_> =
             self.sources.iter().flat_map(|source| &source.partition).map(|it| it.subscribe()).collect();
-        let (tenant, mut is_due) = (&call.client.tenant, false);
+        let tenant = &call.client.tenant;
+        // A fetch that is being repeated has queued for its memory, and would give that up by parking.
+        let mut is_due = tenant.hurried().now_or_never().is_some();
         loop {
             changes.iter_mut().for_each(|change| change.mark_unchanged());
             let bounds: Vec<_> = self.sources.iter().map(Source::bounds).collect();

@@ -48,7 +48,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     };
     let sent_id = request.member_id.clone();
     let member_id = if arrival == Arrival::Known { sent_id.clone() } else { new_member_id(call) };
-    match join(call, request, member_id.clone(), arrival).await {
+    match call.unless_hurried(join(call, request, member_id.clone(), arrival)).await {
         Ok(Roster { generation, protocol_type, protocol, mut leader, mut members, former_leader }) => {
             let skip_assignment = former_leader.is_some();
             // Older versions cannot tell a leader not to assign, so it is left to think that it follows.
@@ -101,7 +101,12 @@ async fn join(call: &Call<'_>, request: Request, id: String, arrival: Arrival) -
             ..=0 => session_timeout,
             given => milliseconds(given),
         },
-        protocols: request.protocols.into_iter().map(|protocol| (protocol.name, protocol.subscription)).collect(),
+        // A slice would keep the whole request in memory for the member's life.
+        protocols: request
+            .protocols
+            .into_iter()
+            .map(|it| (it.name, Bytes::copy_from_slice(&it.subscription)))
+            .collect(),
     };
     let may_describe = |topic: &str| call.may(Operation::Describe, Resource::Topic(topic));
     call.node

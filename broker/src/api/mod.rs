@@ -272,6 +272,16 @@ pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Repl
 }
 
 impl Call<'_> {
+    /// A rebalance can last as long as its members like, so its requests give way once they hold memory that others
+    /// wait for. The client then finds its coordinator and asks again.
+    async fn unless_hurried<T>(&self, parked: impl Future<Output = Result<T, ErrorCode>>) -> Result<T, ErrorCode> {
+        tokio::select! {
+            biased;
+            answer = parked => answer,
+            () = self.client.tenant.hurried() => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        }
+    }
+
     fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         self.access.as_ref().is_none_or(|access| access.may(operation, resource))
     }

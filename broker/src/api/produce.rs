@@ -76,7 +76,11 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
             let (index, turn) = (data.index, Turn::of(&data.records));
             let overtaking = turn
                 .filter(|turn| (starts_from_zero && !turn.is_first()) || failed.is_overtaken_by(&name, index, *turn));
-            let appended = append(call, &topic, data, transactional_id.as_deref(), overtaking).await;
+            // Each partition that is new to a transaction may wait for its coordinator, one after another.
+            let appended = match transactional_id.is_some() && Instant::now() >= deadline {
+                true => Err(ErrorCode::NOT_ENOUGH_REPLICAS.because("the request's timeout passed first").into()),
+                false => append(call, &topic, data, transactional_id.as_deref(), overtaking).await,
+            };
             let outcome = appended.as_ref().map_or_else(|rejection| rejection.refusal.code, |_| ErrorCode::NONE);
             turn.inspect(|turn| failed.note(&name, index, *turn, outcome));
             appends.push((index, turn, appended));

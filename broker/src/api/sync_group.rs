@@ -32,8 +32,9 @@ message! {
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { group, generation, member_id, instance_id, assignments, .. } = request;
     let claim = Claim { generation, member_id: &member_id, instance_id: instance_id.as_deref() };
-    let assignments = assignments.into_iter().map(|given| (given.member_id, given.assignment)).collect();
-    match call.node.groups.sync(&group, claim, assignments, &call.node.topics).await {
+    let assignments =
+        assignments.into_iter().map(|given| (given.member_id, Bytes::copy_from_slice(&given.assignment))).collect();
+    match call.unless_hurried(call.node.groups.sync(&group, claim, assignments, &call.node.topics)).await {
         Ok(mut roster) => Response {
             assignment: roster.members.pop().map(|(_, assignment)| assignment).unwrap_or_default(),
             protocol_type: Some(roster.protocol_type),

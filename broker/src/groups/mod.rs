@@ -65,6 +65,7 @@ impl Groups {
 
     /// Expires sessions and overdue rebalances.
     pub(crate) async fn tick(&self, topics: &Topics) {
+        self.waiting.lock().retain(|_, waiter| !waiter.is_closed());
         for shard in self.shards.running().await {
             // A shard that has just lost its partition has nothing left to do.
             let _ = shard.with(|turn| {
@@ -340,7 +341,7 @@ impl Groups {
     /// The groups that this node coordinates, in order of id.
     pub(crate) async fn list(&self) -> Result<Vec<Listing>, ErrorCode> {
         let mut groups = Vec::new();
-        for shard in self.shards.running().await {
+        for shard in self.shards.led().await? {
             groups.extend(shard.decide(|turn| Ok(turn.machine.list().collect::<Vec<_>>())).await?);
         }
         groups.sort();

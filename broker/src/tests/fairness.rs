@@ -10,8 +10,9 @@ use trift_config::broker::BrokerSettings;
 use trift_config::broker::limits::{MAX_IDLE_TIME, MAX_LAG, MAX_REQUEST_ELEMENTS, MAX_STALL, OWN_BYTES};
 
 use super::client::{Client, batches_in, fetch_request, plain, produce_request};
+use super::groups::join_request;
 use super::{Lab, settings};
-use crate::api::{api_versions, delete_records, fetch, metadata, produce};
+use crate::api::{api_versions, delete_records, fetch, join_group, metadata, produce};
 use crate::batch::tests::compressed;
 use crate::env::memory::{MemoryDisk, MemoryHost};
 use crate::types::Offset;
@@ -171,6 +172,21 @@ async fn a_large_fetch_does_not_stay_parked_on_memory_that_others_need() {
     let mut greedy = lab.greedy_clients(3);
     for client in &mut greedy {
         client.send(&fetch::API, FETCH, &fetch::Request { forgotten: forgotten.clone(), ..parked_fetch(1) }).await;
+    }
+    sleep(MOMENT).await;
+    assert!(lab.round_trip(GREEDY).await < MOMENT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_join_does_not_stay_parked_on_memory_that_others_need() {
+    let lab = Lab::cramped(1000).await;
+    let (mut request, mut greedy) = (join_request(600_000), lab.greedy_clients(3));
+    // This member never joins again, so the next rebalance lasts its whole session.
+    let first: join_group::Response = lab.client().call_version(&join_group::API, 0, &request).await;
+    assert_eq!(first.error, ErrorCode::NONE);
+    request.protocols[0].subscription = vec![0; LARGE].into();
+    for client in &mut greedy {
+        client.send(&join_group::API, 0, &request).await;
     }
     sleep(MOMENT).await;
     assert!(lab.round_trip(GREEDY).await < MOMENT);

@@ -155,7 +155,7 @@ impl Transactions {
     /// The ids that this node coordinates, in order.
     pub(crate) async fn list(&self) -> Result<BTreeMap<String, Summary>, ErrorCode> {
         let mut listed = BTreeMap::new();
-        for shard in self.shards.running().await {
+        for shard in self.shards.led().await? {
             listed.extend(shard.decide(|turn| Ok(turn.machine.describe_all())).await?);
         }
         Ok(listed)

@@ -61,7 +61,9 @@ fn uniform(sizes: &BTreeMap<Uuid, i32>, members: &[Candidate<'_>]) -> Vec<Partit
     let mut kept = Partitions::new();
     for (member, (topics, earlier)) in members.iter().enumerate() {
         for partition in earlier.iter().filter(|partition| topics.contains(&partition.topic)) {
-            if sizes.get(&partition.topic).is_some_and(|size| partition.index < *size) && kept.insert(*partition) {
+            if sizes.get(&partition.topic).is_some_and(|size| (0..*size).contains(&partition.index))
+                && kept.insert(*partition)
+            {
                 table.change(member, |share| share.insert(*partition));
             }
         }

@@ -34,10 +34,14 @@ pub(crate) fn write(version: i16, value: &impl Wire) -> Bytes {
     writer.into_frame()[1..].concat().into()
 }
 
-/// Leaves out topics that are gone.
+/// Leaves out topics that are gone, and indexes that no partition can have.
 pub(crate) fn partitions_in(shares: &[Share], id_of: impl Fn(&str) -> Option<Uuid>) -> Partitions {
     let known = shares.iter().filter_map(|share| Some((id_of(&share.topic)?, &share.partitions)));
-    known.flat_map(|(topic, indexes)| indexes.iter().map(move |&index| PartitionId { topic, index })).collect()
+    known
+        .flat_map(|(topic, indexes)| {
+            indexes.iter().filter(|index| **index >= 0).map(move |&index| PartitionId { topic, index })
+        })
+        .collect()
 }
 
 /// In version 0, which every client reads and no later one adds to.

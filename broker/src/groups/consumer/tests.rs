@@ -149,3 +149,12 @@ fn a_member_is_overdue_once_it_is_silent_or_slow_to_revoke() {
     assert_eq!(sessions.overdue(start + REBALANCE_TIMEOUT, &group, session), ["0"]);
     assert_eq!(sessions.overdue(start + session, &group, session), ["0", "1"]);
 }
+
+#[test]
+fn uniform_drops_a_partition_that_never_existed() {
+    let sizes = BTreeMap::from([(Uuid(0), 1), (Uuid(1), 1)]);
+    let only = |topic, index| Partitions::from([PartitionId { topic: Uuid(topic), index }]);
+    let (topics, earlier) = ([0, 1].map(|topic| BTreeSet::from([Uuid(topic)])), [only(0, -1), Partitions::new()]);
+    let shares = Assignor::Uniform.assign(&sizes, &topics.iter().zip(&earlier).collect::<Vec<_>>());
+    assert_eq!(shares, [only(0, 0), only(1, 0)]);
+}
