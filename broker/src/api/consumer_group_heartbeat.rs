@@ -85,10 +85,11 @@ async fn beat(call: &Call<'_>, request: Request) -> Result<Answer, Refusal> {
         },
         classic: None,
         is_restart: false,
+        deleted: Vec::new(),
     };
     let may_describe = |topic: &str| call.may(Operation::Describe, Resource::Topic(topic));
     let subscription = (request.names, request.pattern);
-    call.node.groups.consumer_heartbeat(&request.group, &beat, subscription, &call.node.topics, may_describe).await
+    call.node.groups.consumer_heartbeat(&request.group, beat, subscription, &call.node.topics, may_describe).await
 }
 
 fn problem_with(request: &Request) -> Option<String> {

@@ -73,7 +73,7 @@ use crate::node::{Endpoint, Node};
 use crate::peers::NodeInfo;
 use crate::security::{Access, Operation, Resource, Session};
 use crate::types::PartitionId;
-use crate::wire::{Malformed, Reader, Wire, Writer, message};
+use crate::wire::{ErrorCode, Malformed, Reader, Wire, Writer, message};
 
 /// What a response says in place of permissions when nobody asked.
 const NO_OPERATIONS: i32 = i32::MIN;

@@ -14,7 +14,7 @@ impl Groups {
     pub(crate) async fn consumer_heartbeat(
         &self,
         group: &str,
-        beat: &Beat,
+        mut beat: Beat,
         (names, pattern): (Option<Vec<String>>, Option<String>),
         topics: &Topics,
         may_describe: impl Fn(&str) -> bool,
@@ -35,6 +35,7 @@ impl Groups {
                 topics.refresh().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
             }
             catch_up(topics, &known).await?;
+            beat.deleted = known.topics.iter().copied().filter(|topic| topics.is_deleted(*topic)).collect();
             subscription = known.subscription.clone().updated(names, pattern)?;
             matches = subscription.matches(topics, may_describe)?;
             // Kafka assigns the named topics before it has resolved a new pattern, and clients expect the two steps.
@@ -45,7 +46,7 @@ impl Groups {
         let (answer, commit) = shard.with(|turn| {
             let find = |name: &str| Some(Match::of(&*topics.named(name).ok()?, false));
             let decided =
-                turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, beat, (subscription, &matches), find);
+                turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, &beat, (subscription, &matches), find);
             let answer = match decided {
                 Ok((records, answer)) => {
                     turn.write(None, records)?;

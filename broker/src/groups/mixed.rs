@@ -36,7 +36,7 @@ impl Groups {
         let owned = embedded::partitions_in(&wish.owned, |name| Some(topics.named(name).ok()?.id));
         let beat = Beat { is_restart: arrival == Arrival::New, ..Beat::of_classic(&profile, &wish, owned) };
         let names = wish.names.into_iter().filter(|name| may_describe(name)).collect();
-        let answer = self.consumer_heartbeat(group, &beat, (Some(names), None), topics, may_describe).await;
+        let answer = self.consumer_heartbeat(group, beat, (Some(names), None), topics, may_describe).await;
         let generation = answer.map_err(|refusal| refusal.code)?.epoch;
         Ok(Roster { generation, protocol_type, protocol, ..Roster::default() })
     }

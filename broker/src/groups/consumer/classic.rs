@@ -116,6 +116,7 @@ impl Beat {
             owned: Some(owned),
             classic: Some(Arc::new(profile.clone())),
             is_restart: false,
+            deleted: Vec::new(),
         }
     }
 }

@@ -74,6 +74,8 @@ pub(crate) struct Beat {
     pub(crate) classic: Option<Arc<Profile>>,
     /// That JoinGroup came without a member id.
     pub(crate) is_restart: bool,
+    /// Those of the member's topics that no longer exist.
+    pub(crate) deleted: Vec<Uuid>,
 }
 
 #[derive(Debug, Default)]
@@ -210,6 +212,12 @@ impl ConsumerGroup {
         }
         if next.members.get(id).is_none_or(|known| **known != member) {
             next.to_mut().members.insert(id.clone(), Arc::new(member));
+        }
+        // From all at once, or those who still had it would be thought to have enough and lose other partitions.
+        for topic in beat.deleted.iter().filter(|_| !wants_the_same) {
+            for member in next.to_mut().members.values_mut().filter(|member| member.topics.contains(topic)) {
+                Arc::make_mut(member).topics.remove(topic);
+            }
         }
         if has_grown {
             next.to_mut().learn(id, matches);

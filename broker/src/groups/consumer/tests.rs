@@ -84,6 +84,7 @@ impl Reader {
             rebalance_timeout: Some(REBALANCE_TIMEOUT),
             assignor: Some(assignor),
             owned: Some(self.owned.clone()),
+            deleted: group.header.sizes.keys().copied().filter(|topic| !sizes.contains_key(topic)).collect(),
             ..Beat::default()
         };
         let found = |(&id, &size): (&Uuid, &i32)| Match { id, name: id.to_string(), size, is_by_pattern: true };
@@ -157,4 +158,23 @@ fn uniform_drops_a_partition_that_never_existed() {
     let (topics, earlier) = ([0, 1].map(|topic| BTreeSet::from([Uuid(topic)])), [only(0, -1), Partitions::new()]);
     let shares = Assignor::Uniform.assign(&sizes, &topics.iter().zip(&earlier).collect::<Vec<_>>());
     assert_eq!(shares, [only(0, 0), only(1, 0)]);
+}
+
+#[test]
+fn a_deleted_topic_moves_no_partition_of_another() {
+    let (mut group, mut sizes) = (ConsumerGroup::default(), BTreeMap::from([(Uuid(0), 2), (Uuid(1), 2)]));
+    let mut readers = [Reader::default(), Reader::default()];
+    let mut round = |sizes: &BTreeMap<Uuid, i32>| {
+        for (id, reader) in readers.iter_mut().enumerate() {
+            reader.take(reader.beat(&mut group, id, sizes, Assignor::Uniform));
+            reader.owned = reader.told.clone();
+        }
+        readers.each_ref().map(|reader| reader.owned.clone())
+    };
+    round(&BTreeMap::new());
+    let mut settled = (0..4).map(|_| round(&sizes)).last().unwrap();
+    sizes.remove(&Uuid(0));
+    settled.iter_mut().for_each(|share| share.retain(|partition| partition.topic == Uuid(1)));
+    assert_eq!(settled.each_ref().map(Partitions::len), [1, 1]);
+    (0..3).for_each(|_| assert_eq!(round(&sizes), settled));
 }
