@@ -26,9 +26,11 @@ LISTENERS = {"0097": ["tls", "sasl-tls"], "0135": ["sasl-tls"], "0142": ["sasl-t
 # The rest of this test needs share groups.
 SUBTESTS = {"0135": "do_test:"}
 # They take minutes, so they start first.
-SLOW = ("0113", "0081", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
-# They measure latency, so they run with nothing beside them.
-ALONE = ("0001", "0055")
+SLOW = ("0113", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
+# They measure latency or flood the brokers, so they run with nothing beside them.
+ALONE = ("0001", "0038", "0055", "0081", "0127")
+# Its tests are exceptions that do not skip themselves.
+LEFT_OUT = "0045-noautocreate-consumer"
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,9 @@ def outcome(name: str, protocol: str, output: str, exit_code: int) -> str:
         return "failed"
     if f"Test {name} PASSED" in output:
         return "passed"
-    return "skipped" if f"Test {name} SKIPPED" in output and is_exception(name, protocol) else "failed"
+    # Only the summary names a test that was skipped before it started.
+    is_skipped = re.search(rf" {name} *\| +SKIPPED ", output)
+    return "skipped" if is_skipped and is_exception(name, protocol) else "failed"
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
@@ -148,6 +152,11 @@ def run_all(args: argparse.Namespace, root: Path, folder: Path, runs: dict[Run, 
     # `CI` makes the suite skip tests, and the brokers must have their defaults.
     environment = {name: value for name, value in os.environ.items() if not re.match("CI$|TRIFT", name)}
     variables, counts = environment | issue_secrets(folder / "secrets"), Counter[str]()
+    for run in [run for run in runs if str(run) == LEFT_OUT]:
+        for name in runs.pop(run):
+            result = "skipped" if is_exception(name, run.protocol) else "failed"
+            counts[result] += 1
+            print(f"{result:8}{name}", flush=True)
     with ExitStack() as brokers:
         scenarios = {run.scenario for run in runs}
         clusters = {it: brokers.enter_context(cluster(args.trift, folder, it, environment)) for it in scenarios}
@@ -174,6 +183,8 @@ def main() -> None:
         sys.exit(f"No test that uses a broker has the number {', '.join(sorted(unknown))}")
     logs = Path(tempfile.mkdtemp(prefix="suite-", dir=CACHE))
     print(f"The logs are in {logs}", flush=True)
+    # A test reads a schema from `../src`.
+    (logs / "src").symlink_to(root / "src")
     counts = {it: run_all(args, root, logs / it, plan(tests, it)) for it in dict.fromkeys(args.protocol or PROTOCOLS)}
     print()
     for protocol, count in counts.items():

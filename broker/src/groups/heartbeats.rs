@@ -14,7 +14,7 @@ impl Groups {
     pub(crate) async fn consumer_heartbeat(
         &self,
         group: &str,
-        beat: &Beat,
+        mut beat: Beat,
         (names, pattern): (Option<Vec<String>>, Option<String>),
         topics: &Topics,
         may_describe: impl Fn(&str) -> bool,
@@ -23,9 +23,11 @@ impl Groups {
         let (mut subscription, mut matches) = (Subscription::default(), Vec::new());
         // Outside the shard's lock, as a pattern can take a while.
         if beat.epoch >= JOIN {
-            let (known, is_upgrade) = shard.with(|turn| {
+            let (known, is_upgrade, is_first) = shard.with(|turn| {
                 let known = turn.machine.consumer_group(group).and_then(|group| group.members.get(&beat.member_id));
-                Ok((known.cloned(), beat.epoch == JOIN && turn.machine.has_classic_members(group)))
+                let has_classic_members = turn.machine.has_classic_members(group);
+                let is_first = !has_classic_members && !turn.machine.has_consumers(group);
+                Ok((known.cloned(), beat.epoch == JOIN && has_classic_members, is_first))
             })?;
             let known = known.filter(|_| beat.epoch != JOIN).unwrap_or_default();
             // The classic members may hold partitions of a topic that this node has yet to hear of.
@@ -33,13 +35,18 @@ impl Groups {
                 topics.refresh().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
             }
             catch_up(topics, &known).await?;
+            beat.deleted = known.topics.iter().copied().filter(|topic| topics.is_deleted(*topic)).collect();
             subscription = known.subscription.clone().updated(names, pattern)?;
             matches = subscription.matches(topics, may_describe)?;
+            // Kafka assigns the named topics before it has resolved a new pattern, and clients expect the two steps.
+            if is_first && matches.iter().any(|found| !found.is_by_pattern) {
+                matches.retain(|found| !found.is_by_pattern);
+            }
         }
         let (answer, commit) = shard.with(|turn| {
             let find = |name: &str| Some(Match::of(&*topics.named(name).ok()?, false));
             let decided =
-                turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, beat, (subscription, &matches), find);
+                turn.machine.consumer_heartbeat(self.clock.unix_ms(), group, &beat, (subscription, &matches), find);
             let answer = match decided {
                 Ok((records, answer)) => {
                     turn.write(None, records)?;

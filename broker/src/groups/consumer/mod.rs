@@ -74,6 +74,8 @@ pub(crate) struct Beat {
     pub(crate) classic: Option<Arc<Profile>>,
     /// That JoinGroup came without a member id.
     pub(crate) is_restart: bool,
+    /// Those of the member's topics that no longer exist.
+    pub(crate) deleted: Vec<Uuid>,
 }
 
 #[derive(Debug, Default)]
@@ -211,6 +213,12 @@ impl ConsumerGroup {
         if next.members.get(id).is_none_or(|known| **known != member) {
             next.to_mut().members.insert(id.clone(), Arc::new(member));
         }
+        // From all at once, or those who still had it would be thought to have enough and lose other partitions.
+        for topic in beat.deleted.iter().filter(|_| !wants_the_same) {
+            for member in next.to_mut().members.values_mut().filter(|member| member.topics.contains(topic)) {
+                Arc::make_mut(member).topics.remove(topic);
+            }
+        }
         if has_grown {
             next.to_mut().learn(id, matches);
         }
@@ -218,10 +226,8 @@ impl ConsumerGroup {
             next.to_mut().retarget();
         }
         let member = next.advanced(&next.members[id], beat);
-        // A client that doubts its state, as after a lost answer, sends all of it.
-        let may_not_know = beat.epoch != member.epoch || beat.rebalance_timeout.is_some() && beat.owned.is_some();
-        let is_news = before.is_none_or(|before| before.assigned != member.assigned);
-        let assignment = (may_not_know || is_news).then(|| member.assigned.clone());
+        // Even if unchanged: after a timeout librdkafka repeats its heartbeat, with no sign that it missed an answer.
+        let assignment = Some(member.assigned.clone());
         let answer = Answer { epoch: member.epoch, assignment, is_moving: !next.has_arrived(&member) };
         if *next.members[id] != member {
             next.to_mut().members.insert(id.clone(), Arc::new(member));
