@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::clicks::{self, JOB, click, dev_with_job, send, totals, traffic, view_totals};
+use crate::support::clicks::{self, JOB, click, dev_with_job, ids_in, send, totals, traffic, view_totals};
 use crate::support::process::{Server, write_file};
 use crate::support::{assert_mentions, eventually_equal};
 
@@ -89,7 +89,7 @@ fn a_deployed_job_reads_files_only_under_a_file_root() {
 }
 
 #[test]
-fn a_changed_job_file_needs_replace() {
+fn a_changed_job_file_needs_replace_only_to_repeat_output() {
     let folder = TempDir::new().unwrap();
     let file = write_file(&folder, "site.sql", &format!("\u{feff}{JOB}"));
     let mut dev = Server::dev(&[folder.path().to_str().unwrap()]);
@@ -104,9 +104,18 @@ fn a_changed_job_file_needs_replace() {
     assert_eq!(dev.kafka.read("copies").len(), clicks.len());
     dev.process.stop_with("TERM");
 
-    write_file(&folder, "site.sql", &JOB.replace("FROM clicks GROUP BY", "FROM clicks WHERE page = 'a' GROUP BY"));
+    let changed_view = JOB.replace("FROM clicks GROUP BY", "FROM clicks WHERE page = 'a' GROUP BY");
+    write_file(&folder, "site.sql", &changed_view);
+    dev.start_again(&[&file]);
+    dev.http.await_settled("site");
+    assert_eq!(view_totals(&dev, "fresh=true"), totals(&clicks[..1]));
+    assert_eq!(ids_in(&dev, "copies"), [1, 2]);
+    dev.process.stop_with("TERM");
+
+    write_file(&folder, "site.sql", &changed_view.replace("SELECT id FROM", "SELECT id + 10 FROM"));
     dev.spawn_again(&[&file]);
-    dev.process.expect_failure(&["site", "--replace"]);
+    dev.process.expect_failure(&["site", "copies", "--replace"]);
     dev.start_again(&["--replace", &file]);
+    eventually_equal("the output is written again", &vec![1, 2, 11, 12], || ids_in(&dev, "copies"));
     assert_eq!(view_totals(&dev, "fresh=true"), totals(&clicks[..1]));
 }

@@ -7,7 +7,7 @@ mod bad_records;
 mod cluster;
 mod examples;
 mod jobs;
-
+mod processors;
 mod recovery;
 mod run;
 mod start_up;

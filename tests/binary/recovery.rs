@@ -3,19 +3,14 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::support::assert_mentions;
-use crate::support::clicks::{self, Totals, assert_exactly_once, dev_with_job, send, totals, traffic, view_totals};
+use crate::support::clicks::{
+    self, assert_exactly_once, assert_nothing_taken_back, dev_with_job, send, totals, traffic, view_totals,
+};
 use crate::support::process::Server;
+use crate::support::{assert_mentions, eventually};
 
 /// How long after a burst of input each kill comes, so that they strike different parts of a step.
 const KILL_DELAYS_MS: [u64; 5] = [0, 30, 100, 250, 600];
-
-#[track_caller]
-fn assert_nothing_taken_back(before: &Totals, after: &Totals) {
-    for (page, count) in before {
-        assert!(after.get(page) >= Some(count), "{page} fell from {count} to {:?}", after.get(page));
-    }
-}
 
 #[test]
 fn kills_of_the_whole_process_neither_lose_nor_repeat() {
@@ -103,14 +98,21 @@ fn a_source_that_was_made_again_stops_the_job_and_is_not_read_from_the_old_offse
 }
 
 #[test]
-fn a_second_processor_takes_the_jobs_over_and_the_first_serves_nothing_old() {
+fn a_second_processor_takes_a_share_of_a_running_job_and_both_serve_all_of_it() {
     let broker = Server::broker(&[]);
     let first = Server::processor(&broker);
-    clicks::deploy(&first);
+    broker.kafka.create_topic("clicks", clicks::PARTITIONS);
+    first.http.deploy("site", &clicks::sharded(4));
     let clicks = traffic(6_000, 50);
     send(&broker, &clicks[..3_000]);
     let second = Server::processor(&broker);
     send(&broker, &clicks[3_000..]);
-    first.http.try_get("/v1/jobs/site/views/totals").unwrap().expect(503);
+    eventually("the second owns a shard", || {
+        let nodes = first.http.get("/v1/nodes").expect(200).json();
+        let mut listed = nodes["nodes"].as_array().unwrap().iter();
+        let has_share = listed.any(|node| node["address"] == second.http.address && node["shards"] != 0);
+        if has_share { Ok(()) } else { Err(nodes.to_string()) }
+    });
+    assert_eq!(view_totals(&first, "fresh=true"), totals(&clicks));
     assert_exactly_once(&second, &clicks);
 }

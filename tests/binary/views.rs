@@ -46,9 +46,9 @@ fn a_follower_gets_the_rows_and_then_the_changes() {
     assert_eq!(view_totals(&dev, "fresh=true").len(), 1);
 
     let mut events = dev.http.events("/v1/jobs/site/views/totals?follow=true");
-    assert!(events.any(|event| event.contains("old-page")));
+    assert!(events.any(|(_, data)| data.contains("old-page")));
     send(&dev, &[click(2, "new-page", 2)]);
-    assert!(events.any(|event| event.contains("new-page")));
+    assert!(events.any(|(_, data)| data.contains("new-page")));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn an_open_follower_does_not_hold_up_a_stop() {
     send(&dev, &[click(1, "home", 1)]);
     assert_eq!(view_totals(&dev, "fresh=true").len(), 1);
     let mut events = dev.http.events("/v1/jobs/site/views/totals?follow=true");
-    assert!(events.any(|event| event.contains("home")));
+    assert!(events.any(|(_, data)| data.contains("home")));
     dev.process.stop_with("TERM");
 }
 

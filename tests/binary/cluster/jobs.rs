@@ -118,11 +118,13 @@ fn a_processor_starts_from_a_control_topic_whose_last_records_are_compacted_away
     clicks::deploy(&processor);
     processor.http.deploy("brief", &clicks::JOB.replace("copies", "others").replace("per-minute", "elsewhere"));
     processor.http.delete_job("brief").expect(204);
-    processor.process.kill();
-    eventually("the deleted job has left no trace", || {
-        let keys: Vec<_> = broker.kafka.read("_trift.jobs").iter().map(|read| read.key().unwrap().to_vec()).collect();
-        if keys == [&b"placement"[..], b"job/site"] { Ok(()) } else { Err(format!("{} records", keys.len())) }
+    // The topic ends with the deletions of superseded records, until compaction drops those too.
+    let subjects = ["job/brief", "job/site", "placement"].map(String::from).to_vec();
+    eventually_equal("each subject has only its last record", &subjects, || {
+        let subject = |key: &[u8]| str::from_utf8(key).unwrap().split_once('@').unwrap().0.to_owned();
+        clicks::sorted(broker.kafka.read("_trift.jobs").iter().map(|read| subject(read.key().unwrap())))
     });
+    processor.process.kill();
 
     processor.start_again(&[]);
     processor.http.get("/v1/jobs/brief").expect(404);

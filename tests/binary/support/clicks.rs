@@ -33,8 +33,8 @@ GROUP BY page, window_start, window_end;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Click {
-    id: u64,
-    page: String,
+    pub(crate) id: u64,
+    pub(crate) page: String,
     /// Since the start of one hour.
     second: u64,
 }
@@ -58,9 +58,13 @@ impl Click {
 
 /// Fifty clicks a second, out of order by less than the watermark allows.
 pub(crate) fn traffic(count: u64, pages: u64) -> Vec<Click> {
+    traffic_at(50, count, pages)
+}
+
+pub(crate) fn traffic_at(per_second: u64, count: u64, pages: u64) -> Vec<Click> {
     let scrambled = |id: u64| id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 33;
     (0..count)
-        .map(|id| click(id, &format!("p{}", scrambled(id) % pages), id / 50 + scrambled(id) / pages % 5))
+        .map(|id| click(id, &format!("p{}", scrambled(id) % pages), id / per_second + scrambled(id) / pages % 5))
         .collect()
 }
 
@@ -73,6 +77,16 @@ pub(crate) fn closing(traffic: &[Click]) -> Vec<Click> {
 pub(crate) fn deploy(server: &Server) {
     server.kafka.create_topic("clicks", PARTITIONS);
     server.http.deploy("site", JOB);
+}
+
+/// [`JOB`] with this many shards, whatever the machine's cores.
+pub(crate) fn sharded(shards: usize) -> String {
+    format!("SET 'trift.shards' = '{shards}';\n{JOB}")
+}
+
+/// The script, writing to `JOB-copies` and `JOB-per-minute`.
+pub(crate) fn with_topics_of(job: &str, sql: &str) -> String {
+    sql.replace("'copies'", &format!("'{job}-copies'")).replace("'per-minute'", &format!("'{job}-per-minute'"))
 }
 
 pub(crate) fn dev_with_job() -> Server {
@@ -101,10 +115,41 @@ pub(crate) fn totals(clicks: &[Click]) -> Totals {
 
 #[track_caller]
 pub(crate) fn view_totals(server: &Server, query: &str) -> Totals {
-    let rows = server.http.rows("site", "totals", query);
+    totals_of(server, "site", query)
+}
+
+#[track_caller]
+pub(crate) fn totals_of(server: &Server, job: &str, query: &str) -> Totals {
+    totals_in(&server.http.rows(job, "totals", query))
+}
+
+#[track_caller]
+pub(crate) fn totals_in(rows: &[Value]) -> Totals {
     let totals: Totals = rows.iter().map(|row| (text(&row["page"]), row["clicks"].as_u64().unwrap())).collect();
     assert_eq!(totals.len(), rows.len(), "a page has two rows");
     totals
+}
+
+#[track_caller]
+pub(crate) fn assert_nothing_taken_back(before: &Totals, after: &Totals) {
+    for (page, count) in before {
+        assert!(after.get(page) >= Some(count), "{page} fell from {count} to {:?}", after.get(page));
+    }
+}
+
+/// Sorted, with any repeats.
+pub(crate) fn ids(clicks: &[Click]) -> Vec<u64> {
+    sorted(clicks.iter().map(|click| click.id))
+}
+
+pub(crate) fn ids_in(server: &Server, topic: &str) -> Vec<u64> {
+    sorted(server.kafka.read_json(topic).iter().map(|row| row["id"].as_u64().unwrap()))
+}
+
+pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<T> = items.into_iter().collect();
+    items.sort();
+    items
 }
 
 /// A window's start, page and count.
@@ -119,12 +164,14 @@ pub(crate) fn windows(clicks: &[Click]) -> Vec<Window> {
 }
 
 pub(crate) fn written_windows(server: &Server) -> Vec<Window> {
+    windows_in(server, "per-minute")
+}
+
+pub(crate) fn windows_in(server: &Server, topic: &str) -> Vec<Window> {
     let whole_seconds = |time: &Value| text(time).trim_end_matches(".000").to_owned();
     let as_window =
         |row: &Value| (whole_seconds(&row["window_start"]), text(&row["page"]), row["clicks"].as_u64().unwrap());
-    let mut windows: Vec<Window> = server.kafka.read_json("per-minute").iter().map(as_window).collect();
-    windows.sort();
-    windows
+    sorted(server.kafka.read_json(topic).iter().map(as_window))
 }
 
 /// Closes the windows of `traffic`, then checks that the view and both topics count each click once.
@@ -135,10 +182,8 @@ pub(crate) fn assert_exactly_once(server: &Server, traffic: &[Click]) {
     let all = [traffic, &closing].concat();
     assert_eq!(view_totals(server, "fresh=true"), totals(&all));
     eventually_equal("each id is copied once, as (records, distinct ids)", &(all.len(), all.len()), || {
-        let mut ids: Vec<u64> =
-            server.kafka.read_json("copies").iter().map(|row| row["id"].as_u64().unwrap()).collect();
+        let mut ids = ids_in(server, "copies");
         let records = ids.len();
-        ids.sort_unstable();
         ids.dedup();
         assert!(ids.iter().all(|&id| id < all.len() as u64), "an id that nobody sent");
         (records, ids.len())

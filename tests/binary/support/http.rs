@@ -3,13 +3,15 @@
 use std::io::{BufRead, BufReader};
 
 use serde_json::Value;
-use ureq::http::Response;
+use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
 use super::{PATIENCE, eventually, eventually_equal};
 
 pub(crate) struct Http {
     pub(crate) address: String,
+    /// Sent with every request, except those of `get_with_header` and `events`.
+    pub(crate) token: Option<&'static str>,
     agent: Agent,
 }
 
@@ -48,7 +50,8 @@ impl Http {
     pub(crate) fn new(address: &str) -> Self {
         // No pooled connections: they would outlive a killed server.
         let config = Agent::config_builder().proxy(None).max_idle_connections(0).http_status_as_error(false);
-        Self { address: address.to_owned(), agent: config.timeout_global(Some(PATIENCE)).build().new_agent() }
+        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
+        Self { address: address.to_owned(), token: None, agent }
     }
 
     fn url(&self, path: &str) -> String {
@@ -56,7 +59,24 @@ impl Http {
     }
 
     pub(crate) fn try_get(&self, path: &str) -> Result<Reply, String> {
-        self.agent.get(self.url(path)).call().and_then(Reply::read).map_err(|error| error.to_string())
+        self.try_request("GET", path, "")
+    }
+
+    pub(crate) fn try_request(&self, method: &str, path: &str, body: &str) -> Result<Reply, String> {
+        let mut request = Request::builder().method(method).uri(self.url(path));
+        if let Some(token) = self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let response = match method {
+            "PUT" | "POST" => self.agent.run(request.body(body).unwrap()),
+            _ => self.agent.run(request.body(()).unwrap()),
+        };
+        response.and_then(Reply::read).map_err(|error| error.to_string())
+    }
+
+    #[track_caller]
+    pub(crate) fn request(&self, method: &str, path: &str) -> Reply {
+        self.try_request(method, path, "").unwrap()
     }
 
     /// Asks again after a 503, as the API tells its clients to.
@@ -79,12 +99,45 @@ impl Http {
         self.agent.get(self.url(path)).header(name, value).call().and_then(Reply::read).unwrap()
     }
 
+    /// `job` may have a query string.
     pub(crate) fn put_job(&self, job: &str, sql: &str) -> Reply {
-        self.agent.put(self.url(&format!("/v1/jobs/{job}"))).send(sql).and_then(Reply::read).unwrap()
+        self.try_request("PUT", &format!("/v1/jobs/{job}"), sql).unwrap()
     }
 
     pub(crate) fn delete_job(&self, job: &str) -> Reply {
-        self.agent.delete(self.url(&format!("/v1/jobs/{job}"))).call().and_then(Reply::read).unwrap()
+        self.request("DELETE", &format!("/v1/jobs/{job}"))
+    }
+
+    /// Asks for `pause`, `rescale?shards=2` or the like, which may not be done yet when this returns.
+    #[track_caller]
+    pub(crate) fn order(&self, job: &str, order: &str) {
+        let reply = self.request("POST", &format!("/v1/jobs/{job}/{order}"));
+        assert!(matches!(reply.status, 200 | 202), "{order}: {reply:?}");
+    }
+
+    #[track_caller]
+    pub(crate) fn job(&self, job: &str) -> Value {
+        self.get(&format!("/v1/jobs/{job}")).expect(200).json()
+    }
+
+    /// Waits until the job runs with nothing pending, and gives its description.
+    #[track_caller]
+    pub(crate) fn await_settled(&self, job: &str) -> Value {
+        eventually(&format!("{job} runs with nothing pending"), || {
+            let job = self.job(job);
+            let is_settled = job["status"] == "running" && job["pending"].as_array().unwrap().is_empty();
+            if is_settled { Ok(job) } else { Err(job.to_string()) }
+        })
+    }
+
+    /// Waits until the job fails with an error that mentions all of `parts`.
+    #[track_caller]
+    pub(crate) fn await_failure(&self, job: &str, parts: &[&str]) {
+        eventually(&format!("{job} fails with {parts:?}"), || {
+            let job = self.job(job);
+            let says_why = job["error"].as_str().is_some_and(|error| parts.iter().all(|part| error.contains(part)));
+            if job["status"] == "failing" && says_why { Ok(()) } else { Err(job.to_string()) }
+        });
     }
 
     /// Deploys a new job, and waits until it runs.
@@ -97,9 +150,7 @@ impl Http {
     #[track_caller]
     pub(crate) fn await_job(&self, job: &str, field: &str, expected: impl Into<Value>) {
         let expected = expected.into();
-        eventually_equal(&format!("the {field} of {job} is {expected}"), &expected, || {
-            self.get(&format!("/v1/jobs/{job}")).expect(200).json()[field].clone()
-        });
+        eventually_equal(&format!("the {field} of {job} is {expected}"), &expected, || self.job(job)[field].clone());
     }
 
     /// Every page of a view. `query` is a query string without its `?`.
@@ -115,13 +166,16 @@ impl Http {
         }
     }
 
-    /// The `data` of each server-sent event.
-    pub(crate) fn events(&self, path: &str) -> impl Iterator<Item = String> + use<> {
+    /// The name and the data of each server-sent event.
+    pub(crate) fn events(&self, path: &str) -> impl Iterator<Item = (String, String)> + use<> {
         let body = self.agent.get(self.url(path)).call().unwrap().into_body();
         assert_eq!(body.mime_type(), Some("text/event-stream"));
-        BufReader::new(body.into_reader())
-            .lines()
-            .filter_map(|line| line.unwrap().strip_prefix("data:").map(Into::into))
+        let mut name = String::new();
+        BufReader::new(body.into_reader()).lines().filter_map(move |line| {
+            let line = line.unwrap();
+            line.strip_prefix("event:").inspect(|given| name = given.trim().to_owned());
+            line.strip_prefix("data:").map(|data| (name.clone(), data.to_owned()))
+        })
     }
 }
 

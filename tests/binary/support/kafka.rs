@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -49,6 +49,20 @@ impl Kafka {
     pub(crate) fn delete_topic(&self, name: &str) {
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         block_on(self.admin().delete_topics(&[name], &options)).unwrap().remove(0).unwrap();
+    }
+
+    pub(crate) fn grow_topic(&self, name: &str, partitions: usize) {
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let grown = NewPartitions::new(name, partitions);
+        block_on(self.admin().create_partitions([&grown], &options)).unwrap().remove(0).unwrap();
+    }
+
+    pub(crate) fn delete_records(&self, topic: &str, partition: i32, below: i64) {
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let mut bounds = TopicPartitionList::new();
+        bounds.add_partition_offset(topic, partition, Offset::Offset(below)).unwrap();
+        let starts = block_on(self.admin().delete_records(&bounds, &options)).unwrap();
+        assert_eq!(starts.elements()[0].offset(), Offset::Offset(below));
     }
 
     pub(crate) fn setting(&self, topic: &str, name: &str) -> String {
@@ -118,7 +132,12 @@ impl Kafka {
     }
 
     pub(crate) fn writer(&self, topic: &str) -> Writer {
-        Writer { producer: self.idempotent_producer(), topic: topic.to_owned(), deliveries: Vec::new() }
+        Writer {
+            producer: self.idempotent_producer(),
+            topic: topic.to_owned(),
+            timestamp_ms: None,
+            deliveries: Vec::new(),
+        }
     }
 
     /// Appends to partition 0, and returns once every value is acknowledged.
@@ -170,12 +189,19 @@ impl Kafka {
 pub(crate) struct Writer {
     producer: FutureProducer,
     topic: String,
+    /// For the records that are queued from now on, in place of the present time.
+    pub(crate) timestamp_ms: Option<i64>,
     deliveries: Vec<DeliveryFuture>,
 }
 
 impl Writer {
     pub(crate) fn queue(&mut self, partition: i32, key: Option<&[u8]>, payload: Option<&[u8]>) {
-        let record = FutureRecord { key, payload, ..FutureRecord::to(&self.topic).partition(partition) };
+        let record = FutureRecord {
+            key,
+            payload,
+            timestamp: self.timestamp_ms,
+            ..FutureRecord::to(&self.topic).partition(partition)
+        };
         self.deliveries.push(self.producer.send_result(record).map_err(|(error, _)| error).unwrap());
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod http;
 pub(crate) mod kafka;
 pub(crate) mod load;
 pub(crate) mod process;
+pub(crate) mod visitors;
 
 use std::fmt::Debug;
 use std::thread::sleep;

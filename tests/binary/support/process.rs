@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{TcpListener, UdpSocket};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -13,10 +14,15 @@ use super::kafka::Kafka;
 use super::{assert_mentions, eventually};
 
 pub(crate) const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+const BINARY: &str = env!("CARGO_BIN_EXE_trift");
 
 /// The binary, with none of the caller's own settings.
 pub(crate) fn trift(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_trift"));
+    without_settings(BINARY, arguments)
+}
+
+fn without_settings(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TRIFT_")) {
         command.env_remove(name);
     }
@@ -87,11 +93,23 @@ impl Process {
         assert_eq!(self.child.try_wait().unwrap(), None, "the process has exited");
     }
 
-    /// Sends a signal, named as for `kill -s`, and expects a clean exit.
-    pub(crate) fn stop_with(&mut self, signal: &str) {
+    /// Sends a signal, named as for `kill -s`.
+    pub(crate) fn signal(&self, signal: &str) {
         let kill = format!("kill -s {signal} {}", self.child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Sends a signal, and expects a clean exit.
+    pub(crate) fn stop_with(&mut self, signal: &str) {
+        self.signal(signal);
         self.expect_success();
+    }
+
+    /// Waits for the crash that [`Server::spawn_to_crash`] has arranged.
+    #[track_caller]
+    pub(crate) fn expect_crash(&mut self, point: &str) {
+        assert_eq!(self.exit_status().signal(), Some(libc::SIGABRT));
+        assert_mentions(&self.stderr(), &[&format!("crashing at {point}\n")]);
     }
 
     /// `kill -9`.
@@ -170,6 +188,10 @@ impl Server {
         Self::processor_of(&broker.kafka)
     }
 
+    pub(crate) fn processor_with(broker: &Server, extra: &[&str]) -> Self {
+        Self::start("processor", Some(&broker.kafka.address), extra)
+    }
+
     pub(crate) fn processor_of(kafka: &Kafka) -> Self {
         Self::start("processor", Some(&kafka.address), &[])
     }
@@ -204,12 +226,24 @@ impl Server {
         self.process = Process::spawn(command_in(self.home.path(), &self.arguments).args(extra));
     }
 
+    /// Starts the stopped node again, to abort when its shards have reached `point` that many `times` between them.
+    pub(crate) fn spawn_to_crash(&mut self, point: &str, times: u32, extra: &[&str]) {
+        let mut command = without_settings("sh", &["-c", r#"ulimit -c 0 && exec "$0" "$@""#, BINARY]);
+        command.args(&self.arguments).args(extra).current_dir(&self.home);
+        self.process = Process::spawn(command.env("CRASH_TRIFT_AT", format!("{point}:{times}")));
+    }
+
+    /// Removes the stopped node's folder.
+    pub(crate) fn wipe(&self) {
+        fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
     pub(crate) fn start_again(&mut self, extra: &[&str]) {
         self.spawn_again(extra);
         self.wait_until_ready();
     }
 
-    pub(super) fn wait_until_ready(&mut self) {
+    pub(crate) fn wait_until_ready(&mut self) {
         eventually("the server is ready", || {
             self.process.assert_alive();
             self.http.try_get("/readyz")?.ok()
