@@ -21,15 +21,18 @@ use crate::job::Phase;
 use crate::store::stamped;
 use crate::worker::Stop;
 
-/// Under backlog a step reads for this long. Each step writes every key that it changed, so longer steps write less.
-const MAX_READ_TIME: Duration = Duration::from_millis(1000);
+/// Each step writes every key that it changed, so longer steps write less. Under backlog a step reads for several times
+/// as long as the last one took to write, within these bounds. Otherwise a slow node would do little but write.
+const READ_TIME: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
+const READING_PER_WRITING: u32 = 4;
 /// What a closing window's row is taken to weigh, against a step's share of memory.
 const FIRED_ROW_BYTES: usize = 160;
 /// A sweep takes as long as the step before it, so that it keeps up under any load, and at least this long.
 const MIN_SWEEP_TIME: Duration = Duration::from_millis(10);
 /// With no input, a shard still looks at idleness and generated rows this often.
 const TICK: Duration = Duration::from_millis(50);
-/// How long a step under backlog waits for its next fetch before it commits what it has.
+/// How long a step under backlog waits for its next fetch before it commits what it has, or as long as the
+/// last one took to write.
 const FETCH_GAP: Duration = Duration::from_millis(50);
 
 pub(super) struct Steps<'a> {
@@ -44,6 +47,8 @@ pub(super) struct Steps<'a> {
     opened: Instant,
     /// For how long the sources have not been read. Their time stands still then, or they would all seem idle after it.
     halted_for: Duration,
+    /// How long the last step that committed took to write.
+    write_time: Duration,
     /// The last attempt failed, and this one has committed no input yet.
     may_fail_on_input: bool,
 }
@@ -90,6 +95,7 @@ impl<'a> Steps<'a> {
             snapshots: Snapshots::default(),
             opened: Instant::now(),
             halted_for: Duration::ZERO,
+            write_time: Duration::ZERO,
             may_fail_on_input: context.local.status.lock().error.is_some(),
             context,
             writer,
@@ -176,7 +182,8 @@ impl<'a> Steps<'a> {
     /// Feeds the shard until its input is drained or the step is full.
     fn read(&mut self, reads_sources: bool, stop: &Stop) -> Result<Step> {
         let (started, room, mut step) = (Instant::now(), self.context.node.memory.share().step, Step::default());
-        let mut last_arrival = started;
+        let read_time = (READING_PER_WRITING * self.write_time).clamp(READ_TIME.0, READ_TIME.1);
+        let (fetch_gap, mut last_arrival) = (FETCH_GAP.max(self.write_time), started);
         loop {
             let mut flow = Flow::Drained;
             if let Some(shuffle) = &mut self.shuffle {
@@ -194,13 +201,13 @@ impl<'a> Steps<'a> {
             if step.records > records_before {
                 last_arrival = Instant::now();
             }
-            let is_full = self.shard.pending_bytes() + self.outbox.bytes() > room || started.elapsed() > MAX_READ_TIME;
+            let is_full = self.shard.pending_bytes() + self.outbox.bytes() > room || started.elapsed() > read_time;
             match flow {
                 _ if is_full || stop.is_asked() => return Ok(Step { is_behind: true, ..step }),
                 Flow::Drained => return Ok(step),
                 _ if reads_sources && self.orders().0 != Gate::Open => return Ok(Step { is_behind: true, ..step }),
                 Flow::More => {}
-                Flow::Fetching if step.records > 0 && last_arrival.elapsed() < FETCH_GAP => {
+                Flow::Fetching if step.records > 0 && last_arrival.elapsed() < fetch_gap => {
                     std::thread::park_timeout(FETCH_GAP)
                 }
                 Flow::Fetching => return Ok(step),
@@ -229,6 +236,7 @@ impl<'a> Steps<'a> {
         self.commit(&changes)?;
         self.shard.limit_caches(self.context.node.memory.share().operator_caches);
         self.outbox.committed();
+        self.write_time = self.opened.elapsed() - now;
         Ok(true)
     }
 
