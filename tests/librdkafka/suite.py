@@ -27,8 +27,10 @@ LISTENERS = {"0097": ["tls", "sasl-tls"], "0135": ["sasl-tls"], "0142": ["sasl-t
 SUBTESTS = {"0135": "do_test:"}
 # They take minutes, so they start first.
 SLOW = ("0113", "0098", "0045", "0103", "0077", "0089", "0102", "0026", "0137", "0030")
-# They measure latency or flood the brokers, so they run with nothing beside them.
-ALONE = ("0001", "0038", "0055", "0081", "0127")
+# They measure latency, flood the brokers or have a race of their own, so they run with nothing beside them. The
+# consumer of 0033 creates the topics again if its metadata refresh comes while they are being deleted. In 0097 the
+# client reports another error if it is off the CPU for all of a TLS handshake.
+ALONE = ("0001", "0033", "0038", "0055", "0081", "0097", "0127")
 # Its tests are exceptions that do not skip themselves.
 LEFT_OUT = "0045-noautocreate-consumer"
 

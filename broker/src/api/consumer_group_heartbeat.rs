@@ -63,6 +63,13 @@ async fn beat(call: &Call<'_>, request: Request) -> Result<Answer, Refusal> {
     if let Some(problem) = problem_with(&request) {
         return Err(ErrorCode::INVALID_REQUEST.because(problem));
     }
+    // librdkafka sends such a heartbeat if it subscribes while it is leaving. Kafka's INVALID_REQUEST would be fatal to
+    // it, and this has it join afresh.
+    let owns_any = request.owned.iter().flatten().any(|topic| !topic.partitions.is_empty());
+    if request.epoch == JOIN && (request.rebalance_timeout_ms < 0 || owns_any) {
+        let problem = "a member that joins must give its rebalance timeout, and own no partitions";
+        return Err(ErrorCode::UNKNOWN_MEMBER_ID.because(problem));
+    }
     let assignor = request.assignor.map(|name| {
         let problem = || format!("the assignor {name} is not supported; use uniform or range");
         Assignor::named(&name).ok_or_else(|| ErrorCode::UNSUPPORTED_ASSIGNOR.because(problem()))
@@ -102,11 +109,10 @@ fn problem_with(request: &Request) -> Option<String> {
     if let Some((what, _)) = ids.iter().find(|(_, id)| id.is_some_and(|id| !(1..=MAX_ID_BYTES).contains(&id.len()))) {
         return Some(format!("the {what} must have 1 to {MAX_ID_BYTES} bytes"));
     }
-    let owns_any = request.owned.iter().flatten().any(|topic| !topic.partitions.is_empty());
     let problem = match request.epoch {
-        JOIN if request.rebalance_timeout_ms < 0 => "a member that joins must give its rebalance timeout",
-        JOIN if request.names.is_none() && request.pattern.is_none() => "a member that joins must subscribe",
-        JOIN if owns_any => "a member that joins must own no partitions",
+        JOIN if request.rebalance_timeout_ms >= 0 && request.names.is_none() && request.pattern.is_none() => {
+            "a member that joins must subscribe"
+        }
         STEP_OUT if request.instance_id.is_none() => "only a static member may leave with epoch -2",
         ..STEP_OUT => "the member epoch is below -2",
         _ => return None,

@@ -233,3 +233,11 @@ async fn an_old_clients_retention_time_is_kept_to() {
         assert_eq!(client.committed().await, Ok(expected));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn half_a_join_is_told_to_join_afresh() {
+    let (_lab, mut client) = Lab::start().await;
+    let mut half = Request { rebalance_timeout_ms: -1, ..joining("a") };
+    assert_eq!(beat(&mut client, &mut half).await, Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(beat(&mut client, &mut joining("a")).await, Ok(2));
+}
