@@ -22,8 +22,8 @@ PLACE_IN_CYCLE = {word: place for place, words in enumerate(CYCLE) for word in w
 
 
 class Traffic:
-    def __init__(self, source: Topic, output: Topic, lines_per_s: int) -> None:
-        self.source, self.output, self.lines_per_s = source, output, lines_per_s
+    def __init__(self, source: Topic, output: Topic, lines_per_s: int, linger_ms: int) -> None:
+        self.source, self.output, self.lines_per_s, self.linger_ms = source, output, lines_per_s, linger_ms
         self.sent_at: list[float] = []
         # For each line, when each of its words was seen counted.
         self.seen_at: list[list[float]] = []
@@ -32,7 +32,10 @@ class Traffic:
         self.tasks: list[Future[None]] = []
 
     def write(self) -> None:
-        producer, lines = idempotent_producer(self.source.servers), [b" ".join(words) for words in CYCLE]
+        producer, lines = (
+            idempotent_producer(self.source.servers, self.linger_ms),
+            [b" ".join(words) for words in CYCLE],
+        )
         producer.list_topics(self.source.name, PATIENCE_S)
         started = time.perf_counter()
         while not self.stop_writing.is_set():
@@ -107,9 +110,9 @@ class Traffic:
 
 
 @contextmanager
-def steady_traffic(source: Topic, output: Topic, lines_per_s: int) -> Iterator[Traffic]:
+def steady_traffic(source: Topic, output: Topic, lines_per_s: int, linger_ms: int = 0) -> Iterator[Traffic]:
     """Checks every count at the end. If `output` is `source`, the reader does the counting, and no job is needed."""
-    traffic = Traffic(source, output, lines_per_s)
+    traffic = Traffic(source, output, lines_per_s, linger_ms)
     with ThreadPoolExecutor() as threads:
         try:
             reading, writing = traffic.tasks = [threads.submit(traffic.read), threads.submit(traffic.write)]

@@ -11,9 +11,9 @@ from topics import Topic
 PACE_S = 0.005
 
 
-def idempotent_producer(servers: str) -> Producer:
+def idempotent_producer(servers: str, linger_ms: int = 0) -> Producer:
     """Its retry and reconnection times are librdkafka's defaults, as most users' are."""
-    return Producer({"bootstrap.servers": servers, "enable.idempotence": True, "linger.ms": 0, "log_level": 2})
+    return Producer({"bootstrap.servers": servers, "enable.idempotence": True, "linger.ms": linger_ms, "log_level": 2})
 
 
 class Writer:
