@@ -16,7 +16,7 @@ from pathlib import Path
 
 import stand_ins
 from suite_build import CACHE, CHECKOUT, KAFKA_VERSION, Test, broker_tests, build
-from suite_cluster import Cluster, Settings, cluster, issue_secrets
+from suite_cluster import WITHOUT_ACLS, Cluster, Settings, cluster, issue_secrets
 
 PROTOCOLS = ("classic", "consumer")
 RUN_LIMIT_S = 30 * 60
@@ -43,6 +43,11 @@ class Run:
     scenario: str
     protocol: str
     listener: str
+
+    @property
+    def brokers(self) -> str:
+        """0081 counts the ACLs that match a topic, so its brokers must start with none."""
+        return WITHOUT_ACLS if self.number == "0081" else self.scenario
 
     def __str__(self) -> str:
         return "-".join(part for part in vars(self).values() if part not in ("default", "plaintext"))
@@ -93,7 +98,7 @@ class Runner:
         return self.folder / f"{run}.log"
 
     def start(self, run: Run) -> subprocess.Popen[bytes]:
-        settings = self.clusters[run.scenario].client_settings(run.listener)
+        settings = self.clusters[run.brokers].client_settings(run.listener)
         # The runner's own allowance for its default of five tests at once. Runs share brokers, but never a topic.
         settings |= {"test.timeout.multiplier": "3", "test.topic.random": "true"}
         file = self.folder / f"{run}.conf"
@@ -160,7 +165,7 @@ def run_all(args: argparse.Namespace, root: Path, folder: Path, runs: dict[Run, 
             counts[result] += 1
             print(f"{result:8}{name}", flush=True)
     with ExitStack() as brokers:
-        scenarios = {run.scenario for run in runs}
+        scenarios = {run.brokers for run in runs}
         clusters = {it: brokers.enter_context(cluster(args.trift, folder, it, environment)) for it in scenarios}
         runner = Runner(root, folder, clusters, variables, args.quick)
         for is_alone, at_once in [(False, args.jobs), (True, 1)]:

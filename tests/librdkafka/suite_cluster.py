@@ -16,6 +16,8 @@ from confluent_kafka.admin import AclOperation, AclPermissionType, AdminClient, 
 from stand_ins import PATIENCE_S, acl, wait
 
 NODES = (1, 2, 3)
+# The brokers of this name make the anonymous user a superuser.
+WITHOUT_ACLS = "without-acls"
 PASSWORD = "only-for-the-suite"
 # The first is `--kafka-addr`.
 LISTENERS = ("plaintext", "tls", "mutual-tls", "sasl-tls")
@@ -98,7 +100,7 @@ class Cluster:
     def is_whole(self) -> bool:
         return all(process.poll() is None for process in self.processes)
 
-    def act_as_kafka(self) -> None:
+    def act_as_kafka(self, needs_acls: bool) -> None:
         # The suite expects Kafka's `allow.everyone.if.no.acl.found`, and then adds denials.
         resources = [(kind, "*") for kind in [ResourceType.TOPIC, ResourceType.GROUP, ResourceType.TRANSACTIONAL_ID]]
         acls = [
@@ -107,7 +109,8 @@ class Cluster:
             for user in ["User:ANONYMOUS", "User:CN=client"]
         ]
         admin = AdminClient({**self.client_settings("sasl-tls")})
-        wait(admin.create_acls(acls))
+        if needs_acls:
+            wait(admin.create_acls(acls))
         # Kafka's default. Tests start two consumers, and expect them in one generation.
         delay = {"group.initial.rebalance.delay.ms": "3000"}
         for node in NODES:
@@ -122,6 +125,7 @@ def cluster(binary: Path, folder: Path, scenario: str, environment: Settings) ->
             home = running.enter_context(tempfile.TemporaryDirectory(prefix="trift-suite-"))
             command = [str(binary.resolve()), "broker", f"--data-dir={home}", *brokers.flags(node)]
             command.append(f"--auto-create-topics={str(scenario != 'noautocreate').lower()}")
+            command += ["--super-user=ANONYMOUS"] if scenario == WITHOUT_ACLS else []
             log = running.enter_context((folder / f"broker-{scenario}-{node}.log").open("w"))
             process = running.enter_context(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
             running.callback(process.kill)
@@ -131,5 +135,5 @@ def cluster(binary: Path, folder: Path, scenario: str, environment: Settings) ->
             if time.monotonic() > deadline or not brokers.is_whole():
                 sys.exit(f"The brokers did not start. Their logs are in {folder}")
             time.sleep(0.1)
-        brokers.act_as_kafka()
+        brokers.act_as_kafka(needs_acls=scenario != WITHOUT_ACLS)
         yield brokers

@@ -349,7 +349,15 @@ impl Groups {
     }
 
     pub(crate) async fn delete(&self, group: &str) -> Result<(), ErrorCode> {
-        self.shard(group).await?.decide(|turn| write_tombstones(turn, turn.machine.delete(group)?)).await
+        let delete = |turn: &mut Turn<'_, GroupShard>| {
+            // A caller that has waited out the last member's session need not wait for the next tick too.
+            self.step(turn, group, |membership, effects| {
+                membership.tick(Instant::now(), effects);
+                Ok(())
+            })?;
+            write_tombstones(turn, turn.machine.delete(group)?)
+        };
+        self.shard(group).await?.decide(delete).await
     }
 }
 

@@ -130,3 +130,13 @@ async fn with_an_initial_delay_the_first_members_share_a_generation() {
     };
     assert_eq!(tokio::join!(join(first, 0), join(lab.client(), 2), join(lab.client(), 4)), (1, 1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_can_be_deleted_the_moment_that_its_last_session_ends() {
+    let (_lab, mut client) = Lab::start().await;
+    found(&mut client, 0).await;
+    sleep(Duration::from_millis(2001)).await;
+    let request = delete_groups::Request { groups: vec![GROUP.to_owned()] };
+    let deleted: delete_groups::Response = client.call(&delete_groups::API, &request).await;
+    assert_eq!(deleted.results[0].error, ErrorCode::NONE);
+}
