@@ -223,7 +223,7 @@ mod tests {
         Serve {
             #[arg(long, default_value_t = 1)]
             node_id: i32,
-            #[arg(long)]
+            #[arg(long, value_hint = clap::ValueHint::AnyPath)]
             file_root: Vec<String>,
             jobs: Vec<String>,
         },
