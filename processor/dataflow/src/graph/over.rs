@@ -23,21 +23,24 @@ pub struct Over {
 #[derive(Clone, Debug)]
 pub enum OverCall {
     Aggregate(AggregateCall, Frame),
-    /// These three are BIGINT.
-    RowNumber,
-    Rank,
-    DenseRank,
-    /// These two are DOUBLE.
-    PercentRank,
-    CumeDist,
-    /// A BIGINT.
-    Ntile(u64),
+    Place(Place),
     /// LEAD, or with a negative distance LAG. `default` is a column of the argument's type, read in the current row.
     Shift {
         argument: usize,
         distance: i64,
         default: Option<usize>,
     },
+}
+
+/// The functions of a row's place in its partition. The two ratios are DOUBLE, and the others BIGINT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    RowNumber,
+    Rank,
+    DenseRank,
+    PercentRank,
+    CumeDist,
+    Ntile(u64),
 }
 
 /// Inclusive distances from the current row, negative before it. `None` is unbounded.
@@ -88,9 +91,9 @@ impl Over {
                 Err(unsupported("RANGE with a distance needs one sort key, an integer or a timestamp in milliseconds"))
             }
             OverCall::Aggregate(ref call, _) => call.result_type(input),
-            OverCall::Ntile(0) => Err(unsupported("NTILE needs a positive number of buckets")),
-            OverCall::RowNumber | OverCall::Rank | OverCall::DenseRank | OverCall::Ntile(_) => Ok(DataType::Int64),
-            OverCall::PercentRank | OverCall::CumeDist => Ok(DataType::Float64),
+            OverCall::Place(Place::Ntile(0)) => Err(unsupported("NTILE needs a positive number of buckets")),
+            OverCall::Place(Place::RowNumber | Place::Rank | Place::DenseRank | Place::Ntile(_)) => Ok(DataType::Int64),
+            OverCall::Place(Place::PercentRank | Place::CumeDist) => Ok(DataType::Float64),
             OverCall::Shift { argument, default: Some(default), .. }
                 if !type_of(default).equals_datatype(type_of(argument)) =>
             {
@@ -107,10 +110,10 @@ impl OverCall {
         match *self {
             Self::Aggregate(_, Frame { start: None | Some(..=0), end: Some(..=0), .. }) => None,
             Self::Aggregate(..) => Some("FOLLOWING"),
-            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Shift { distance: ..=0, .. } => None,
-            Self::PercentRank => Some("PERCENT_RANK"),
-            Self::CumeDist => Some("CUME_DIST"),
-            Self::Ntile(_) => Some("NTILE"),
+            Self::Place(Place::RowNumber | Place::Rank | Place::DenseRank) | Self::Shift { distance: ..=0, .. } => None,
+            Self::Place(Place::PercentRank) => Some("PERCENT_RANK"),
+            Self::Place(Place::CumeDist) => Some("CUME_DIST"),
+            Self::Place(Place::Ntile(_)) => Some("NTILE"),
             Self::Shift { .. } => Some("LEAD"),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use arrow::datatypes::DataType::Int64;
 use proptest::prelude::*;
 
+use super::aggregates::naive;
 use super::ranks::*;
 use super::rig::*;
 use super::seeded;
@@ -33,32 +34,19 @@ fn any_trailing_frame() -> impl Strategy<Value = Frame> {
 }
 
 fn any_trailing_call() -> impl Strategy<Value = OverCall> {
-    let ranks = prop::sample::select(vec![OverCall::RowNumber, OverCall::Rank, OverCall::DenseRank]);
+    let ranks = prop::sample::select(vec![
+        OverCall::Place(Place::RowNumber),
+        OverCall::Place(Place::Rank),
+        OverCall::Place(Place::DenseRank),
+    ]);
     prop_oneof![5 => any_aggregate(any_trailing_frame()), 1 => ranks, 1 => any_shift(-3..1)]
 }
 
 fn any_call() -> impl Strategy<Value = OverCall> {
     let bound = || prop::option::weighted(0.7, -3..4_i64);
     let frames = (any::<bool>(), bound(), bound()).prop_map(|(is_range, start, end)| Frame { is_range, start, end });
-    let buckets = (1..9_u64).prop_map(OverCall::Ntile);
+    let buckets = (1..9_u64).prop_map(|buckets| OverCall::Place(Place::Ntile(buckets)));
     prop_oneof![4 => any_aggregate(frames), 1 => any_trailing_call(), 1 => any_shift(-3..4), 1 => buckets]
-}
-
-fn aggregate(call: &AggregateCall, rows: impl Iterator<Item = Option<i64>>) -> Option<i64> {
-    let mut values: Vec<_> = rows.flatten().collect();
-    if call.distinct {
-        values = BTreeSet::from_iter(values).into_iter().collect();
-    }
-    let sum = values.iter().copied().reduce(|sum, value| sum + value);
-    match call.function {
-        Count => Some(values.len() as i64),
-        Sum => sum,
-        Avg => sum.map(|sum| sum / values.len() as i64),
-        Min => values.into_iter().min(),
-        Max => values.into_iter().max(),
-        FirstValue => values.first().copied(),
-        _ => values.last().copied(),
-    }
 }
 
 /// One partition's output, each result from all its rows. Ties go by the order of `rows`.
@@ -77,12 +65,12 @@ fn computed_naively(over: &Over, mut rows: Vec<Row>) -> Weighted {
             let is_inside = |&other: &usize| {
                 start.is_none_or(|start| side(other, start).is_ge()) && end.is_none_or(|end| side(other, end).is_le())
             };
-            aggregate(call, (0..rows.len()).filter(is_inside).map(|other| rows[other][VALUE]))
+            naive(call, &(0..rows.len()).filter(is_inside).map(|other| &rows[other]).collect::<Vec<_>>())
         }
-        OverCall::RowNumber => Some(at as i64 + 1),
-        OverCall::Rank => Some(keys.iter().filter(|key| **key < keys[at]).count() as i64 + 1),
-        OverCall::DenseRank => Some(BTreeSet::from_iter(&keys[..=at]).len() as i64),
-        OverCall::Ntile(buckets) => {
+        OverCall::Place(Place::RowNumber) => Some(at as i64 + 1),
+        OverCall::Place(Place::Rank) => Some(keys.iter().filter(|key| **key < keys[at]).count() as i64 + 1),
+        OverCall::Place(Place::DenseRank) => Some(BTreeSet::from_iter(&keys[..=at]).len() as i64),
+        OverCall::Place(Place::Ntile(buckets)) => {
             let mut dealt: Vec<_> = (1..=buckets as i64).cycle().take(rows.len()).collect();
             dealt.sort_unstable();
             Some(dealt[at])
@@ -91,7 +79,7 @@ fn computed_naively(over: &Over, mut rows: Vec<Row>) -> Weighted {
             let other = at.checked_add_signed(distance as isize).and_then(|other| rows.get(other));
             other.map_or(default.and_then(|default| rows[at][default]), |other| other[argument])
         }
-        OverCall::PercentRank | OverCall::CumeDist => unreachable!("these are no integers"),
+        OverCall::Place(Place::PercentRank | Place::CumeDist) => unreachable!("these are no integers"),
     };
     let with_results =
         |at: usize| rows[at].iter().copied().chain(over.calls.iter().map(|call| result(at, call))).collect();
@@ -161,7 +149,7 @@ proptest! {
         let is_freed = !over.calls.is_empty() && over.calls.iter().all(is_freed);
         if is_freed {
             // What a row behind the watermark finds of a freed partition has its own tests.
-            rows = in_time(&in_event_time(vec![OverCall::RowNumber]), &rows);
+            rows = in_time(&in_event_time(vec![OverCall::Place(Place::RowNumber)]), &rows);
         }
         let (mut rig, sink) = rig_for(&over, false, setup);
         feed(&mut rig, setup, &insertions(&rows), &schedule, true);
@@ -280,7 +268,12 @@ fn in_processing_time_only_a_bounded_range_waits_for_its_millisecond_to_end() {
 #[test]
 fn relative_ranks_count_peers() {
     let order = vec![SortKey { column: VALUE, descending: false, nulls_first: true }];
-    let over = Over { partition: vec![], time: None, order, calls: vec![OverCall::PercentRank, OverCall::CumeDist] };
+    let over = Over {
+        partition: vec![],
+        time: None,
+        order,
+        calls: vec![OverCall::Place(Place::PercentRank), OverCall::Place(Place::CumeDist)],
+    };
     let (mut graph, source) = input(false);
     let windowed = graph.over("over", source, over).unwrap();
     graph.sink("sink", windowed).unwrap();
@@ -319,9 +312,9 @@ fn what_cannot_run_is_refused_by_name() {
     let cases = [
         (in_event_time(vec![following]), false, "FOLLOWING"),
         (in_event_time(vec![lead]), false, "LEAD"),
-        (in_event_time(vec![OverCall::CumeDist]), false, "CUME_DIST"),
-        (in_event_time(vec![OverCall::RowNumber]), true, "appended to"),
-        (Over { time: None, ..in_event_time(vec![OverCall::Ntile(0)]) }, false, "NTILE"),
+        (in_event_time(vec![OverCall::Place(Place::CumeDist)]), false, "CUME_DIST"),
+        (in_event_time(vec![OverCall::Place(Place::RowNumber)]), true, "appended to"),
+        (Over { time: None, ..in_event_time(vec![OverCall::Place(Place::Ntile(0))]) }, false, "NTILE"),
         (Over { time: None, ..in_event_time(vec![sum(true, Some(-1))]) }, false, "one sort key"),
     ];
     for (over, updating, name) in cases {

@@ -57,12 +57,7 @@ impl Lowering {
         use trift_dataflow::OverCall as Lowered;
         Ok(match call {
             OverCall::Aggregate(call, frame) => Lowered::Aggregate(self.aggregate_call(call, input, feed)?, *frame),
-            OverCall::Place(Place::RowNumber) => Lowered::RowNumber,
-            OverCall::Place(Place::Rank) => Lowered::Rank,
-            OverCall::Place(Place::DenseRank) => Lowered::DenseRank,
-            OverCall::Place(Place::PercentRank) => Lowered::PercentRank,
-            OverCall::Place(Place::CumeDist) => Lowered::CumeDist,
-            OverCall::Place(Place::Ntile(tiles)) => Lowered::Ntile(*tiles),
+            OverCall::Place(place) => Lowered::Place(*place),
             OverCall::Shift { argument, distance, default } => Lowered::Shift {
                 argument: feed.place(self.compile(argument, input)?),
                 distance: *distance,

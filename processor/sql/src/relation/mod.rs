@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+pub(crate) use trift_dataflow::Place;
 use trift_dataflow::{AggregateFunction, Frame, JoinKind, WindowShape};
 
 pub(crate) use self::expr::{ColumnId, Expr, Node};
@@ -101,17 +102,6 @@ pub(crate) enum OverCall {
     Aggregate(Call, Frame),
     Place(Place),
     Shift { argument: Expr, distance: i64, default: Option<Expr> },
-}
-
-/// The functions of a row's place in its partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
-    RowNumber,
-    Rank,
-    DenseRank,
-    PercentRank,
-    CumeDist,
-    Ntile(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use super::sliding::Released;
 use super::{HEAD, ROWS};
 use crate::effects::RejectKind;
 use crate::error::{Error, Result};
-use crate::graph::{Frame, Over, OverCall, Time};
+use crate::graph::{Frame, Over, OverCall, Place, Time};
 use crate::operators::process::{Arrival, Context, Logic, ordered_time, time_at};
 use crate::operators::rank::packed::refill;
 
@@ -93,7 +93,10 @@ impl Queue {
             || calls.tracks.iter().any(|track| track.frame.measures_values());
         let is_immediate = lateness == LateRule::Never && over.order.is_empty() && !measures_time;
         let sees_peers = |call: &OverCall| {
-            matches!(call, OverCall::Aggregate(_, Frame { is_range: true, .. }) | OverCall::Rank | OverCall::DenseRank)
+            matches!(
+                call,
+                OverCall::Aggregate(_, Frame { is_range: true, .. }) | OverCall::Place(Place::Rank | Place::DenseRank)
+            )
         };
         let has_peers = !is_immediate && over.calls.iter().any(sees_peers);
         let (released, name, value, peers) = Default::default();

@@ -11,7 +11,7 @@ use crate::batch::{Batch, record_batch};
 use crate::codec::{RowDecoder, encode_rows};
 use crate::effects::RejectKind;
 use crate::error::{Error, Result};
-use crate::graph::{AggregateCall, AggregateFunction, Frame, Over, OverCall};
+use crate::graph::{AggregateCall, AggregateFunction, Frame, Over, OverCall, Place};
 use crate::operators::aggregate::tally::Tally;
 use crate::operators::process::Context;
 use crate::operators::rank::packed::Packed;
@@ -208,12 +208,12 @@ impl<'a> Sheet<'a> {
                 OverCall::Aggregate(_, frame) => {
                     totals.iter_mut().find(|(own, _)| *own == frame).and_then(|(_, results)| results.next())
                 }
-                OverCall::RowNumber => integers(&|standing| standing.number),
-                OverCall::Rank => integers(&|standing| standing.rank),
-                OverCall::DenseRank => integers(&|standing| standing.dense_rank),
-                OverCall::Ntile(buckets) => integers(&|standing| standing.bucket(buckets)),
-                OverCall::PercentRank => ratios(|standing| (standing.rank - 1, standing.last - 1)),
-                OverCall::CumeDist => ratios(|standing| (standing.last_peer, standing.last)),
+                OverCall::Place(Place::RowNumber) => integers(&|standing| standing.number),
+                OverCall::Place(Place::Rank) => integers(&|standing| standing.rank),
+                OverCall::Place(Place::DenseRank) => integers(&|standing| standing.dense_rank),
+                OverCall::Place(Place::Ntile(buckets)) => integers(&|standing| standing.bucket(buckets)),
+                OverCall::Place(Place::PercentRank) => ratios(|standing| (standing.rank - 1, standing.last - 1)),
+                OverCall::Place(Place::CumeDist) => ratios(|standing| (standing.last_peer, standing.last)),
                 OverCall::Shift { argument, .. } => {
                     let values = shifted.next().into_iter().flat_map(|cell| cell.recorded.iter());
                     RowDecoder::new([calls.input.field(argument).data_type()])?.decode(values)?.pop()
