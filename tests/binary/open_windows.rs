@@ -87,7 +87,11 @@ fn sliding_windows_and_sessions_show_each_open_window_once() {
     };
     let hops = view("hops", "HOP(TABLE clicks, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '20' SECOND)");
     let visits = view("visits", "SESSION(TABLE clicks PARTITION BY page, DESCRIPTOR(ts), INTERVAL '7' SECOND)");
-    dev.http.deploy("site", &format!("{TABLE} {hops} {visits}"));
+    let both = "CREATE MATERIALIZED VIEW tens AS SELECT window_time AS ts, COUNT(*) AS clicks
+        FROM TABLE(TUMBLE(TABLE clicks, DESCRIPTOR(ts), INTERVAL '10' SECOND)) GROUP BY window_start, window_end, window_time;
+        CREATE MATERIALIZED VIEW nested AS SELECT clicks FROM tens UNION ALL SELECT SUM(clicks)
+        FROM TABLE(TUMBLE(TABLE tens, DESCRIPTOR(ts), INTERVAL '1' MINUTE)) GROUP BY window_start, window_end;";
+    dev.http.deploy("site", &format!("{TABLE} {hops} {visits} {both}"));
     dev.kafka.send("clicks", [15, 25, 31, 32].map(|second| click("a", second)));
 
     let hops = [total("a", 0, 1), total("a", 10, 2), total("a", 20, 3), total("a", 30, 2)];
@@ -95,4 +99,8 @@ fn sliding_windows_and_sessions_show_each_open_window_once() {
     assert_eq!(dev.http.rows("site", "hops", "open=true"), hops);
     assert_eq!(dev.http.rows("site", "visits", ""), [total("a", 15, 1)]);
     assert_eq!(dev.http.rows("site", "visits", "open=true"), [total("a", 15, 1), total("a", 25, 3)]);
+    assert_mentions(
+        &dev.http.get("/v1/jobs/site/views/nested?open=true").expect(400).body,
+        &["neither reads nor feeds"],
+    );
 }

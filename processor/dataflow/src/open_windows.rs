@@ -26,7 +26,8 @@ pub struct OpenWindows {
 }
 
 impl OpenWindows {
-    /// `None` unless all the view's rows come from window aggregates, through steps that keep no state.
+    /// `None` unless all the view's rows come from window aggregates, through steps that keep no state, and none
+    /// of those aggregates reads another.
     pub fn of(graph: &Arc<Graph>, view: &View) -> Option<Self> {
         let mut pending = BTreeSet::from_iter(graph.nodes.iter().find(|node| node.id == view.operator)?.inputs.clone());
         let mut aggregates = BTreeSet::new();
@@ -38,12 +39,15 @@ impl OpenWindows {
                 }
                 Operator::Keyed(keyed) => {
                     (&**keyed as &dyn Any).downcast_ref::<Aggregate>()?.window?;
-                    aggregates.insert(node.id);
+                    aggregates.insert(NodeId(place));
                 }
                 _ => return None,
             }
         }
-        Some(Self { graph: graph.clone(), view: view.operator, aggregates })
+        // Each shard would feed the outer one its own open windows alone.
+        let is_nested = aggregates.iter().any(|&outer| graph.lineage(outer).skip(1).any(|it| aggregates.contains(&it)));
+        let aggregates = aggregates.into_iter().map(|aggregate| graph.operator_id(aggregate)).collect();
+        (!is_nested).then(|| Self { graph: graph.clone(), view: view.operator, aggregates })
     }
 
     /// The view's entries for the open windows in one shard's state, in key order. `None` if they, and the work on

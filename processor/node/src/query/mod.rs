@@ -47,7 +47,7 @@ impl ViewQuery {
         let open = OpenWindows::of(graph, &self.view).ok_or_else(|| {
             format!(
                 "view `{}` does not take `open=true`, which is for a window aggregation that is followed only by \
-                 SELECT, WHERE, UNNEST or UNION ALL",
+                 SELECT, WHERE, UNNEST, or UNION ALL with one that it neither reads nor feeds",
                 self.view.name
             )
         })?;
