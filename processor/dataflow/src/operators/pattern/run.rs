@@ -61,11 +61,16 @@ impl Run {
 
         let (variables, slots) = (automaton.pattern.variables.len(), automaton.blank.slots.len());
         let mut stored = context.state.open(PARTIALS, key);
-        let partials = stored.all()?.iter().map(|(_, partial)| Partial::load(partial, variables, slots));
+        let entries = stored.all()?;
+        // A sweep that is under way has removed the first places.
+        let last_place =
+            entries.iter().next_back().and_then(|(place, _)| place.first_chunk().copied()).map(u32::from_be_bytes);
+        let stored_partials = last_place.map_or(0, |place| place as usize + 1);
+        let partials = entries.iter().map(|(_, partial)| Partial::load(partial, variables, slots));
         let partials: Vec<_> =
             partials.collect::<Option<_>>().ok_or(Error::Damaged("a partial match cannot be read"))?;
         let horizon = next_time.map_or(context.watermark, |time| time.min(context.watermark));
-        Ok(Self { key: key.to_vec(), stored_partials: partials.len(), partials, horizon, bytes, rows, next_time })
+        Ok(Self { key: key.to_vec(), stored_partials, partials, horizon, bytes, rows, next_time })
     }
 
     pub(super) fn len(&self) -> usize {
