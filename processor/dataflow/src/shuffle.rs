@@ -1,6 +1,6 @@
 //! Which shard owns a key, and how keyed rows are cut into messages for their owners.
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch, UInt32Array};
+use arrow::array::{AsArray, BinaryArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use trift_config::job::KEY_GROUPS;
 
@@ -43,6 +43,10 @@ pub fn shard_of_group(key_group: u8, shards: usize) -> usize {
 
 pub(crate) fn binary_column(rows: &RecordBatch, column: usize) -> Result<&BinaryArray> {
     rows.columns().get(column).and_then(|column| column.as_binary_opt()).ok_or(MISSHAPEN)
+}
+
+pub(crate) fn integer_column(rows: &RecordBatch, column: usize) -> Result<&Int64Array> {
+    rows.columns().get(column).and_then(|column| column.as_primitive_opt()).ok_or(MISSHAPEN)
 }
 
 pub(crate) const MISSHAPEN: Error = Error::Damaged("shuffled rows do not have their operator's columns");

@@ -60,7 +60,8 @@ impl Exchange {
                 && node.retention() == Some(Retention::UntilExpired),
         };
         let schema = node.shape.schema.clone();
-        let rows_by = |key: KeyOf| vec![Box::new(RowSender::new(key)) as Box<dyn Sender>];
+        let by_row = audience.watermarks && matches!(node.operator, Operator::Normalize { .. });
+        let rows_by = |key: KeyOf| vec![Box::new(RowSender::new(key, by_row)) as Box<dyn Sender>];
         let by_columns = |key: &[usize]| rows_by(KeyOf::Columns(key.to_vec()));
         let (senders, receiver): Halves = match &node.operator {
             Operator::Keyed(keyed) => keyed.open(Site {
@@ -74,7 +75,7 @@ impl Exchange {
                 index,
                 peers,
             })?,
-            Operator::Normalize { key } => (by_columns(key), Box::new(Normalize::new(schema, backing))),
+            Operator::Normalize { key } => (by_columns(key), Box::new(Normalize::new(schema, backing, by_row))),
             Operator::Upserts { key } => (by_columns(key), Box::new(Upserts::new(schema))),
             Operator::CountedUpserts { key } => (by_columns(key), Box::new(CountedUpserts::new(schema, backing))),
             Operator::View(view) => match &view.key {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
-use arrow::datatypes::{Int64Type, SchemaRef};
+use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use trift_config::job::{MAX_KEY_BYTES, MAX_ROW_BYTES};
 
 use super::project::without;
@@ -13,7 +13,7 @@ use crate::codec::{RowDecoder, encode_rows};
 use crate::effects::{RejectKind, Rejects};
 use crate::error::{Error, Result};
 use crate::key_table::KeyTable;
-use crate::shuffle::{MISSHAPEN, binary_column};
+use crate::shuffle::{binary_column, integer_column};
 
 /// A stored row and how many times it occurs: the count as 8 big-endian bytes, then the encoded row.
 #[derive(Clone, Copy, Debug)]
@@ -43,21 +43,22 @@ pub(super) enum KeyOf {
     WholeRow,
 }
 
-/// Sends each change as (key, row, weight).
+/// Sends each change as (key, row, weight), and its watermark too if asked.
 pub(super) struct RowSender {
     key: KeyOf,
+    sends_watermarks: bool,
     pending: Vec<RecordBatch>,
     pending_bytes: usize,
 }
 
 impl RowSender {
-    pub(super) fn new(key: KeyOf) -> Self {
-        Self { key, pending: Vec::new(), pending_bytes: 0 }
+    pub(super) fn new(key: KeyOf, sends_watermarks: bool) -> Self {
+        Self { key, sends_watermarks, pending: Vec::new(), pending_bytes: 0 }
     }
 }
 
 impl Sender for RowSender {
-    fn push(&mut self, batch: &Batch, _: Lateness<'_>, rejects: &mut Rejects<'_>) -> Result<()> {
+    fn push(&mut self, batch: &Batch, lateness: Lateness<'_>, rejects: &mut Rejects<'_>) -> Result<()> {
         let rows = encode_rows(batch.rows.columns(), batch.len())?;
         let keys = match &self.key {
             KeyOf::Columns(key) => encode_rows(batch.rows.project(key)?.columns(), batch.len())?,
@@ -67,8 +68,9 @@ impl Sender for RowSender {
         oversized.extend(too_long(batch, &rows, "it", MAX_ROW_BYTES, rejects));
         self.pending_bytes += keys.value_data().len() + rows.value_data().len();
         let weights = Int64Array::from_iter_values((0..batch.len()).map(|row| batch.weight(row)));
-        let columns: [(_, ArrayRef); 3] =
-            [("key", Arc::new(keys)), ("row", Arc::new(rows)), ("weight", Arc::new(weights))];
+        let mut columns: Vec<(_, ArrayRef)> =
+            vec![("key", Arc::new(keys)), ("row", Arc::new(rows)), ("weight", Arc::new(weights))];
+        columns.extend(self.sends_watermarks.then(|| ("watermark", Arc::new(lateness.of_rows(batch)) as _)));
         self.pending.push(without(&Batch::insertions(RecordBatch::try_from_iter(columns)?), &oversized)?.rows);
         Ok(())
     }
@@ -116,8 +118,7 @@ pub(super) struct Received {
 impl Received {
     pub(super) fn add(&mut self, rows: &RecordBatch) -> Result<()> {
         let (keys, encoded) = (binary_column(rows, 0)?, binary_column(rows, 1)?);
-        let weights =
-            rows.columns().get(2).and_then(|column| column.as_primitive_opt::<Int64Type>()).ok_or(MISSHAPEN)?;
+        let weights = integer_column(rows, 2)?;
         self.bytes += keys.value_data().len() + encoded.value_data().len();
         self.batches.push((keys.clone(), encoded.clone(), weights.clone()));
         Ok(())

@@ -102,6 +102,10 @@ impl Lateness<'_> {
         let own = origin.and_then(|origin| self.by_origin.get(origin as usize));
         own.map_or(self.operator, |&own| own.max(self.operator))
     }
+
+    fn of_rows(&self, batch: &Batch) -> arrow::array::Int64Array {
+        (0..batch.len()).map(|row| self.watermark(batch.origin(row))).collect::<Vec<_>>().into()
+    }
 }
 
 /// Timestamps, in whatever zone, as plain milliseconds.

@@ -1,6 +1,7 @@
 //! Between upserts, where a key's latest row replaces the one before, and retractions with insertions.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -10,36 +11,60 @@ use super::{Receiver, Turn};
 use crate::batch::Batch;
 use crate::effects::Rejects;
 use crate::error::{Error, Result};
-use crate::shuffle::key_group;
+use crate::shuffle::{integer_column, key_group};
 use crate::state::{Backing, StateMap};
 
+const NO_WATERMARK: Error = Error::Damaged("a stored row has no watermark");
+
 /// Remembers each key's row, in order to retract it when the next upsert comes.
+///
+/// A value is the watermark that judged the row, as 8 big-endian bytes, then the row.
 pub(super) struct Normalize {
     schema: SchemaRef,
     rows: StateMap,
     received: Received,
+    /// Before a window, each change is emitted, with the watermark of the record that caused it. A row counts in a
+    /// window that closes before it is replaced, wherever a step ends.
+    goes_by_row: bool,
+    received_watermarks: Vec<i64>,
+    emitted_watermarks: Vec<i64>,
 }
 
 impl Normalize {
-    pub(super) fn new(schema: SchemaRef, backing: Backing) -> Self {
-        Self { schema, rows: StateMap::new(backing), received: Received::default() }
+    pub(super) fn new(schema: SchemaRef, backing: Backing, goes_by_row: bool) -> Self {
+        let (received, received_watermarks, emitted_watermarks) = Default::default();
+        Self { schema, rows: StateMap::new(backing), received, goes_by_row, received_watermarks, emitted_watermarks }
     }
 }
 
 impl Receiver for Normalize {
-    fn apply(&mut self, rows: &RecordBatch, _: i64, _: &mut Rejects<'_>) -> Result<()> {
+    fn apply(&mut self, rows: &RecordBatch, watermark: i64, _: &mut Rejects<'_>) -> Result<()> {
+        if self.goes_by_row {
+            self.received_watermarks.extend(integer_column(rows, 3)?.values().iter().map(|&own| own.max(watermark)));
+        }
         self.received.add(rows)
     }
 
     fn flush(&mut self, Turn { changes, .. }: Turn<'_>) -> Result<Vec<Batch>> {
         let mut output = Vec::new();
-        for last in std::mem::take(&mut self.received).last_of_each_key() {
-            let (before, after) = (self.rows.get(last.key)?, (last.weight > 0).then(|| last.row.to_vec()));
-            if before != after || self.rows.backing.keys_expire {
-                output.extend(before.map(|row| (row, -1)));
-                output.extend(after.clone().map(|row| (row, 1)));
-                self.rows.write(key_group(last.key), last.key.to_vec(), after);
+        let (received, watermarks) = (take(&mut self.received), take(&mut self.received_watermarks));
+        let upserts = if self.goes_by_row { received.changes().collect() } else { received.last_of_each_key() };
+        for (place, upsert) in upserts.into_iter().enumerate() {
+            let stored = self.rows.get(upsert.key)?;
+            let before = stored.as_ref().map(|value| value.split_first_chunk().ok_or(NO_WATERMARK)).transpose()?;
+            let after = (upsert.weight > 0).then_some(upsert.row);
+            if before.map(|(_, row)| row) == after && !self.rows.backing.keys_expire {
+                continue;
             }
+            let watermark = watermarks.get(place).copied().unwrap_or(i64::MIN);
+            // A row that came too late for its window must not be taken out of it.
+            let retraction = before.map(|(judged, row)| (row, -1, watermark.max(i64::from_be_bytes(*judged))));
+            for (row, weight, watermark) in retraction.into_iter().chain(after.map(|row| (row, 1, watermark))) {
+                output.push((row.to_vec(), weight));
+                self.emitted_watermarks.extend(self.goes_by_row.then_some(watermark));
+            }
+            let value = after.map(|row| [&watermark.to_be_bytes(), row].concat());
+            self.rows.write(key_group(upsert.key), upsert.key.to_vec(), value);
         }
         self.rows.checkpoint(changes);
         decode_changes(&self.schema, &output)
@@ -47,6 +72,10 @@ impl Receiver for Normalize {
 
     fn pending_bytes(&self) -> usize {
         self.received.bytes
+    }
+
+    fn take_row_watermarks(&mut self) -> Vec<i64> {
+        take(&mut self.emitted_watermarks)
     }
 }
 
@@ -68,7 +97,7 @@ impl Receiver for Upserts {
     }
 
     fn flush(&mut self, _: Turn<'_>) -> Result<Vec<Batch>> {
-        let received = std::mem::take(&mut self.received);
+        let received = take(&mut self.received);
         let output: Vec<_> =
             received.last_of_each_key().into_iter().map(|last| (last.row, last.weight.signum())).collect();
         decode_changes(&self.schema, &output)
@@ -144,7 +173,7 @@ impl Receiver for CountedUpserts {
 
     fn flush(&mut self, Turn { changes, .. }: Turn<'_>) -> Result<Vec<Batch>> {
         let mut output = Vec::new();
-        for of_one_key in std::mem::take(&mut self.received).by_key(|change| vec![change], Vec::push) {
+        for of_one_key in take(&mut self.received).by_key(|change| vec![change], Vec::push) {
             output.extend(self.settle(of_one_key[0].key, &of_one_key)?);
         }
         self.entries.checkpoint(changes);

@@ -7,6 +7,7 @@ mod joins;
 mod over;
 mod patterns;
 mod ranks;
+mod replaced_rows;
 mod rig;
 mod rows;
 mod sizes;

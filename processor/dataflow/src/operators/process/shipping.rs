@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, Int8Array, Int64Array, RecordBatch};
-use arrow::datatypes::{Int8Type, Int64Type};
+use arrow::datatypes::Int8Type;
 use trift_config::job::{MAX_KEY_BYTES, MAX_ROW_BYTES};
 
 use crate::batch::Batch;
@@ -14,7 +14,7 @@ use crate::graph::SortKey;
 use crate::operators::keyed_rows::too_long;
 use crate::operators::project::without;
 use crate::operators::{Lateness, Sender, milliseconds};
-use crate::shuffle::{MISSHAPEN, binary_column};
+use crate::shuffle::{MISSHAPEN, binary_column, integer_column};
 
 /// The sort keys are part of a key in the store, beside the partition's.
 const MAX_ORDER_BYTES: usize = 2 << 10;
@@ -80,7 +80,7 @@ impl Shipment {
 
     pub(super) fn of(batch: &RecordBatch, sides: usize) -> Result<Self> {
         let bytes = |column| binary_column(batch, column).cloned();
-        let numbers = |column: usize| batch.columns().get(column)?.as_primitive_opt::<Int64Type>().cloned();
+        let numbers = |column| integer_column(batch, column).cloned();
         let side = batch.columns().get(3).and_then(|sides| sides.as_primitive_opt::<Int8Type>()).ok_or(MISSHAPEN)?;
         Ok(Self {
             keys: bytes(0)?,
@@ -89,9 +89,9 @@ impl Shipment {
             side: Some(side.values().first().map_or(0, |&side| side as usize))
                 .filter(|&side| side < sides)
                 .ok_or(MISSHAPEN)?,
-            weights: numbers(4).ok_or(MISSHAPEN)?,
-            times: numbers(5).ok_or(MISSHAPEN)?,
-            watermarks: numbers(6).ok_or(MISSHAPEN)?,
+            weights: numbers(4)?,
+            times: numbers(5)?,
+            watermarks: numbers(6)?,
         })
     }
 
@@ -143,7 +143,7 @@ impl Sender for Shipper {
             side: self.side,
             weights: Int64Array::from_iter_values((0..len).map(|row| batch.weight(row))),
             times: Int64Array::from_value(i64::MIN, len),
-            watermarks: Int64Array::from_iter_values((0..len).map(|row| lateness.watermark(batch.origin(row)))),
+            watermarks: lateness.of_rows(batch),
         };
         let mut left_out = too_long(batch, &shipment.keys, "its key", MAX_KEY_BYTES, rejects);
         left_out.extend(too_long(batch, &shipment.orders, "what it is ordered by", MAX_ORDER_BYTES, rejects));

@@ -11,22 +11,25 @@ const LEADER: u8 = FIRST_SECTION;
 
 struct Held<'a> {
     time: i64,
+    /// What judged it. Its retraction is no earlier, or a window would lose a row that it never counted.
+    watermark: i64,
     order: &'a [u8],
     row: &'a [u8],
 }
 
 impl<'a> Held<'a> {
     fn encode<'b>(row: &Arrival<'_>, buffer: &'b mut Vec<u8>) -> &'b [u8] {
-        refill(buffer, &[&ordered_time(row.time), &(row.order.len() as u16).to_be_bytes(), row.order, row.row])
+        let (times, order_len) = ([row.time, row.watermark].map(ordered_time), row.order.len() as u16);
+        refill(buffer, &[times.as_flattened(), &order_len.to_be_bytes(), row.order, row.row])
     }
 
     fn decode(value: &'a [u8]) -> Result<Self> {
-        let parts = value.get(8..).and_then(|rest| {
+        let parts = value.get(16..).and_then(|rest| {
             let (order_len, rest) = rest.split_first_chunk()?;
             rest.split_at_checked(u16::from_be_bytes(*order_len).into())
         });
         let (order, row) = parts.ok_or(Error::Damaged("a ranking's first row cannot be read"))?;
-        Ok(Self { time: time_at(value)?, order, row })
+        Ok(Self { time: time_at(value)?, watermark: time_at(&value[8..])?, order, row })
     }
 }
 
@@ -67,10 +70,11 @@ impl Leader {
             return Ok(());
         }
         if let Some(watermarks) = &mut self.row_watermarks {
-            let former = held.map(|held| held.row.to_vec());
+            let former = held.map(|held| (held.row.to_vec(), held.watermark.max(row.watermark)));
             leader.put(&[], Held::encode(row, &mut self.buffer));
-            for (changed, weight) in former.iter().map(|former| (&former[..], -1)).chain([(row.row, 1)]) {
-                watermarks.push(row.watermark);
+            let retraction = former.iter().map(|(former, watermark)| (&former[..], -1, *watermark));
+            for (changed, weight, watermark) in retraction.chain([(row.row, 1, row.watermark)]) {
+                watermarks.push(watermark);
                 self.rank.emit(changed, 1, weight, context)?;
             }
             return Ok(());
