@@ -6,6 +6,7 @@
 mod bad_records;
 mod cluster;
 mod examples;
+mod formats;
 mod inputs;
 mod jobs;
 mod open_windows;

@@ -207,3 +207,25 @@ fn wrong_orders_are_refused_and_change_nothing() {
     assert_eq!((&job["shards"], &job["pending"]), (&json!(2), &json!([])));
     assert_exactly_once(&dev, &clicks);
 }
+
+#[test]
+fn rows_read_again_with_the_state_kept_rank_after_those_read_before() {
+    let dev = Server::dev(&[]);
+    let newest = "CREATE TABLE words (word STRING, arrived AS PROCTIME())
+        WITH ('connector' = 'kafka', 'topic' = 'words', 'format' = 'raw');
+        CREATE MATERIALIZED VIEW newest AS SELECT word, place FROM (
+          SELECT *, ROW_NUMBER() OVER (ORDER BY arrived DESC) AS place FROM words) WHERE place <= 2;";
+    dev.http.deploy("words", newest);
+    dev.kafka.send("words", ["a", "b", "c", "d"]);
+    let places = || {
+        let mut rows = dev.http.rows("words", "newest", "fresh=true");
+        rows.sort_by_key(|row| row["place"].as_i64());
+        rows.iter().map(|row| row["word"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(places(), ["d", "c"]);
+    dev.http.order("words", "replay?from_offset=3&keep_state=true");
+    dev.http.await_settled("words");
+    assert_eq!(places(), ["d", "d"]);
+    dev.kafka.send("words", ["e"]);
+    assert_eq!(places(), ["e", "d"]);
+}
