@@ -7,6 +7,9 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, DataType, TimeUnit};
 
+use crate::encoding::single_values;
+use crate::epoch::{EpochUnit, TimestampUnits};
+
 pub(crate) struct Cells {
     nulls: Option<NullBuffer>,
     values: Typed,
@@ -24,7 +27,17 @@ enum Typed {
     Decimal(ScalarBuffer<i128>, i8),
     Date(ScalarBuffer<i32>),
     Time(ScalarBuffer<i32>, TimeUnit),
-    Timestamp { ticks: ScalarBuffer<i64>, unit: TimeUnit, zoned: bool },
+    Timestamp {
+        ticks: ScalarBuffer<i64>,
+        unit: TimeUnit,
+        zoned: bool,
+    },
+    /// A date or a time, to be written as a number.
+    Count {
+        ticks: ScalarBuffer<i64>,
+        from: EpochUnit,
+        to: EpochUnit,
+    },
     Text(StringArray),
     Binary(BinaryArray),
     Array(OffsetBuffer<i32>, Box<Cells>),
@@ -87,6 +100,32 @@ impl Cells {
         Self { nulls: array.logical_nulls(), values }
     }
 
+    /// The field `name`, in which the dates and times that have a unit are numbers.
+    pub(crate) fn with_units(array: &ArrayRef, name: &str, units: &TimestampUnits) -> Self {
+        let mut cells = Self::new(array);
+        if units.timestamps.is_some() || !units.by_path.is_empty() {
+            let values = single_values(name, array.data_type());
+            cells.count_in(&mut values.iter().map(|(path, data_type)| units.of(path, data_type)));
+        }
+        cells
+    }
+
+    fn count_in(&mut self, units: &mut dyn Iterator<Item = Option<EpochUnit>>) {
+        let widen = |values: &ScalarBuffer<i32>| values.iter().map(|&value| i64::from(value)).collect();
+        let (ticks, from, to) = match &mut self.values {
+            Typed::Array(_, items) => return items.count_in(units),
+            Typed::Map(_, parts) => return parts.iter_mut().for_each(|part| part.count_in(units)),
+            Typed::Row(fields) => return fields.iter_mut().for_each(|(_, field)| field.count_in(units)),
+            single => match (single, units.next().flatten()) {
+                (Typed::Date(days), Some(to)) => (widen(days), EpochUnit::Days, to),
+                (Typed::Time(ticks, unit), Some(to)) => (widen(ticks), EpochUnit::of_ticks(*unit), to),
+                (Typed::Timestamp { ticks, unit, .. }, Some(to)) => (ticks.clone(), EpochUnit::of_ticks(*unit), to),
+                _ => return,
+            },
+        };
+        self.values = Typed::Count { ticks, from, to };
+    }
+
     #[inline(always)]
     pub(crate) fn get(&self, row: usize) -> Cell<'_> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -108,12 +147,22 @@ impl Cells {
             Typed::Timestamp { ticks, unit, zoned } => {
                 Cell::Timestamp { ticks: ticks[row], unit: *unit, zoned: *zoned }
             }
+            Typed::Count { ticks, from, to } => count(ticks[row], *from, *to),
             Typed::Text(values) => Cell::Text(values.value(row).as_bytes()),
             Typed::Binary(values) => Cell::Binary(values.value(row)),
             Typed::Array(offsets, items) => Cell::Array { items, range: range(offsets) },
             Typed::Map(offsets, parts) => Cell::Map { keys: &parts[0], values: &parts[1], range: range(offsets) },
             Typed::Row(fields) => Cell::Row { fields, row },
         }
+    }
+}
+
+#[inline(never)]
+fn count(ticks: i64, from: EpochUnit, to: EpochUnit) -> Cell<'static> {
+    let (unscaled, scale) = from.convert_exactly(ticks, to);
+    match i64::try_from(unscaled) {
+        Ok(value) if scale == 0 => Cell::Integer { value, bytes: 8 },
+        _ => Cell::Decimal { unscaled, scale },
     }
 }
 

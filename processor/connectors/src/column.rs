@@ -16,6 +16,7 @@ use arrow::buffer::{OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef, TimeUnit};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 
+use crate::encoding::Encoding;
 use crate::number::{Rounding, parse_decimal};
 use crate::time;
 
@@ -27,7 +28,7 @@ const SHOWN_BYTES: usize = 80;
 pub(crate) enum Mismatch {
     Type,
     Range,
-    /// A number where a date or time belongs. Its unit cannot be known.
+    /// A number where a date or time belongs. Its unit was not declared.
     EpochNumber,
     /// Arrow's offsets have 31 bits.
     BatchFull,
@@ -38,6 +39,7 @@ pub(crate) struct Column {
     data_type: DataType,
     nulls: NullBufferBuilder,
     pub(crate) values: Values,
+    pub(crate) encoding: Encoding,
 }
 
 pub(crate) enum Values {
@@ -87,7 +89,7 @@ impl Column {
             DataType::Struct(fields) => Values::Row(fields.iter().map(|field| Self::new(field.data_type())).collect()),
             _ => Values::Null,
         };
-        Self { data_type: data_type.clone(), nulls: NullBufferBuilder::new(0), values }
+        Self { data_type: data_type.clone(), nulls: NullBufferBuilder::new(0), values, encoding: Encoding::default() }
     }
 
     pub(crate) fn data_type(&self) -> &DataType {
@@ -167,7 +169,8 @@ impl Column {
                 push_offset(offsets, bytes.len())?;
             }
             Values::Timestamp(values, unit) => {
-                let ticks = time::parse_timestamp(text.trim_ascii(), *unit).ok_or_else(|| not_a_time(text))?;
+                let text = text.trim_ascii();
+                let Some(ticks) = time::parse_timestamp(text, *unit) else { return self.push_other_time(text) };
                 values.push(ticks.try_into().or(Err(Mismatch::Range))?);
             }
             _ => return self.push_other_text(text.trim_ascii()),
@@ -177,8 +180,6 @@ impl Column {
     }
 
     fn push_other_text(&mut self, text: &[u8]) -> Result<(), Mismatch> {
-        let narrow =
-            |value: Option<i64>| i32::try_from(value.ok_or_else(|| not_a_time(text))?).or(Err(Mismatch::Range));
         match &mut self.values {
             Values::Boolean(values) => values.push(text.eq_ignore_ascii_case(b"true")),
             Values::Integer(..) => {
@@ -195,8 +196,14 @@ impl Column {
                 }
                 unscaled.push(value);
             }
-            Values::Date(values) => values.push(narrow(time::parse_date(text))?),
-            Values::Time(values) => values.push(narrow(time::parse_time(text))?),
+            Values::Date(values) => {
+                let Some(days) = time::parse_date(text) else { return self.push_other_time(text) };
+                values.push(days.try_into().or(Err(Mismatch::Range))?);
+            }
+            Values::Time(values) => {
+                let Some(millis) = time::parse_time(text) else { return self.push_other_time(text) };
+                values.push(millis as i32);
+            }
             Values::Binary(_, bytes) => {
                 let engine = if text.ends_with(b"=") { BASE64_STANDARD } else { BASE64_STANDARD_NO_PAD };
                 engine.decode_vec(text, bytes).or(Err(Mismatch::Type))?;
@@ -299,13 +306,13 @@ impl Column {
             Values::Binary(..) => " in Base64",
             _ => "",
         };
+        let remedy = self.encoding.remedy.as_ref().map_or(String::new(), |remedy| format!(": {remedy}"));
         match mismatch {
             Mismatch::Type => format!("expected {name}{form}, found {value}"),
             Mismatch::Range => format!("{value} is out of range for {name}"),
-            Mismatch::EpochNumber => format!(
-                "expected {name}{form}, found the number {value}, whose unit is unknown: \
-                 declare the column as BIGINT and convert it, for example with TO_TIMESTAMP_LTZ"
-            ),
+            Mismatch::EpochNumber => {
+                format!("expected {name}{form}, found the number {value}, whose unit is unknown{remedy}")
+            }
             Mismatch::BatchFull => "one batch cannot hold more than 2 GiB in a column".into(),
         }
     }
@@ -371,11 +378,6 @@ pub(crate) fn type_name(data_type: &DataType) -> String {
         other => return other.to_string().to_uppercase(),
     };
     name.into()
-}
-
-#[cold]
-fn not_a_time(text: &[u8]) -> Mismatch {
-    if parse_decimal(text, 0, Rounding::TowardZero).is_some() { Mismatch::EpochNumber } else { Mismatch::Type }
 }
 
 fn parse<T: std::str::FromStr>(text: &[u8]) -> Result<T, Mismatch> {

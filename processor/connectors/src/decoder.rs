@@ -8,10 +8,11 @@ use trift_dataflow::Batch;
 
 use crate::column::{Column, finish_batch};
 use crate::csv::CsvReader;
+use crate::encoding::{Encoding, Encodings};
 use crate::files::{Chunk, FileInfo};
 use crate::json::{Change, DebeziumReader, JsonReader};
 use crate::raw;
-use crate::spec::{FileProperty, Format, RawOptions, RecordLayout, RecordMetadata};
+use crate::spec::{FileProperty, Format, RawOptions, RecordLayout, RecordMetadata, RecordPart};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
@@ -41,6 +42,8 @@ pub struct Decoder {
     key_beside_value: Option<PartReader>,
     /// The whole key, for the deletions of an upsert table.
     key_alone: Option<PartReader>,
+    /// How a key alone encodes its columns, and how a record with a value does, if the two differ.
+    key_encodings: Option<[Encodings; 2]>,
     metadata: Vec<(usize, RecordMetadata)>,
     /// Of the latest chunk.
     file: Arc<FileInfo>,
@@ -70,9 +73,23 @@ impl Decoder {
             (!fields.is_empty()).then(|| PartReader::new(layout, &key.format, &fields))
         });
         let deleting_key = layout.key.as_ref().filter(|_| layout.upsert);
+        let encodings = |part: &RecordPart, fields: &[(usize, String)]| {
+            Encodings::new(schema, fields, |path, data_type| Encoding::by_options(&part.units, path, data_type))
+        };
+        let mut columns: Vec<_> = schema.fields().iter().map(|field| Column::new(field.data_type())).collect();
+        layout.key.iter().chain([&layout.value]).for_each(|part| encodings(part, &part.fields).apply(&mut columns));
+        let key_encodings = deleting_key.map(|key| {
+            let in_both = |part: &RecordPart, other: &RecordPart| {
+                let mut fields = part.fields.clone();
+                fields.retain(|(column, _)| other.fields.iter().any(|(other, _)| other == column));
+                encodings(part, &fields)
+            };
+            [in_both(key, &layout.value), in_both(&layout.value, key)]
+        });
         Self {
             schema: schema.clone(),
-            columns: schema.fields().iter().map(|field| Column::new(field.data_type())).collect(),
+            columns,
+            key_encodings: key_encodings.filter(|[alone, with_value]| alone != with_value),
             value: PartReader::new(layout, &layout.value.format, &layout.value.fields),
             key_beside_value,
             key_alone: deleting_key.map(|key| PartReader::new(layout, &key.format, &key.fields)),
@@ -169,7 +186,11 @@ impl Decoder {
     fn read_deletion(&mut self, record: &Record, row: usize) -> Result<usize, Failure> {
         let Some(reader) = &mut self.key_alone else { return Ok(0) };
         let no_key = || Failure { reason: "the record has neither a key nor a value".into(), ignored: false };
-        reader.read_key(record.key.ok_or_else(no_key)?, &mut self.columns, row)?;
+        let key = record.key.ok_or_else(no_key)?;
+        self.key_encodings.iter().for_each(|[alone, _]| alone.apply(&mut self.columns));
+        let read = reader.read_key(key, &mut self.columns, row);
+        self.key_encodings.iter().for_each(|[_, with_value]| with_value.apply(&mut self.columns));
+        read?;
         self.read_metadata(record)?;
         self.columns.iter_mut().for_each(|column| pad(column, row));
         self.deletions.push(row);

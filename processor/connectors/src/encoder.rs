@@ -49,10 +49,13 @@ impl PartWriter {
     fn new(part: &RecordPart, rows: &RecordBatch) -> Self {
         let mut fields = part.fields.iter().map(|(column, name)| (*column, name.as_str()));
         match &part.format {
-            Format::Json(options) => Self::Json(ObjectWriter::new(rows, fields, Spelling::new(options))),
-            Format::Csv(options) => Self::Csv(CsvWriter::new(rows, fields.map(|(column, _)| column), options)),
+            Format::Json(options) => Self::Json(ObjectWriter::new(rows, fields, Spelling::new(options), &part.units)),
+            Format::Csv(options) => {
+                let columns = fields.map(|(column, name)| Cells::with_units(rows.column(column), name, &part.units));
+                Self::Csv(CsvWriter::new(columns.collect(), options))
+            }
             Format::Debezium(DebeziumOptions { json, .. }) => Self::Debezium {
-                image: ObjectWriter::new(rows, fields, Spelling::new(json)),
+                image: ObjectWriter::new(rows, fields, Spelling::new(json), &part.units),
                 omit_nulls: json.omit_null_fields,
             },
             Format::Raw(options) => {

@@ -5,6 +5,7 @@
 pub(crate) enum Rounding {
     HalfUp,
     TowardZero,
+    Floor,
 }
 
 /// The number times ten to the `scale`, which saturates. `None` if the text is no number.
@@ -22,9 +23,15 @@ pub(crate) fn parse_decimal(text: &[u8], scale: i8, rounding: Rounding) -> Optio
     }
     let mut places = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
     let mut magnitude = 0_u128;
-    for digit in whole.iter().chain(fraction).map(|digit| digit - b'0') {
+    let mut digits = whole.iter().chain(fraction).map(|digit| digit - b'0');
+    while let Some(digit) = digits.next() {
         if places <= 0 {
-            magnitude = magnitude.saturating_add(u128::from(places == 0 && digit >= 5 && rounding == Rounding::HalfUp));
+            let grows = match rounding {
+                Rounding::HalfUp => places == 0 && digit >= 5,
+                Rounding::TowardZero => false,
+                Rounding::Floor => negative && (digit > 0 || digits.any(|digit| digit > 0)),
+            };
+            magnitude = magnitude.saturating_add(grows.into());
             break;
         }
         magnitude = magnitude.saturating_mul(10).saturating_add(u128::from(digit));

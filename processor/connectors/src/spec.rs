@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use arrow::datatypes::SchemaRef;
 
+use crate::epoch::TimestampUnits;
+
 /// Where a source's records come from.
 #[derive(Clone, Debug)]
 pub enum SourceSpec {
@@ -69,6 +71,7 @@ pub struct RecordPart {
     pub format: Format,
     /// Each column's index in the layout's schema, and its name in the encoded record.
     pub fields: Vec<(usize, String)>,
+    pub units: TimestampUnits,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

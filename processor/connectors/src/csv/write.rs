@@ -1,7 +1,5 @@
 //! Rows as CSV records, in Flink's spelling, and quoted where Flink quotes.
 
-use arrow::array::RecordBatch;
-
 use crate::cells::{Cell, Cells};
 use crate::json::Spelling;
 use crate::spec::{CsvOptions, JsonOptions};
@@ -19,10 +17,10 @@ pub(crate) struct CsvWriter {
 }
 
 impl CsvWriter {
-    pub(crate) fn new(rows: &RecordBatch, columns: impl Iterator<Item = usize>, options: &CsvOptions) -> Self {
+    pub(crate) fn new(columns: Vec<Cells>, options: &CsvOptions) -> Self {
         let json = JsonOptions { decimal_as_plain_number: options.plain_decimals, ..JsonOptions::default() };
         Self {
-            columns: columns.map(|column| Cells::new(rows.column(column))).collect(),
+            columns,
             options: options.clone(),
             delimiter: options.delimiter.into(),
             spelling: Spelling::new(&json),

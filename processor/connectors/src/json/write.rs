@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::cells::{Cell, Cells, write_list};
+use crate::epoch::TimestampUnits;
 use crate::number::{write_float, write_integer, write_plain_decimal, write_shortest_decimal};
 use crate::spec::JsonOptions;
 use crate::time::{Precision, write_date, write_time, write_timestamp};
@@ -15,7 +16,7 @@ impl JsonRows {
     pub fn new(rows: &RecordBatch) -> Self {
         let fields = rows.schema_ref().fields().iter().map(|field| field.name().as_str()).enumerate();
         let spelling = Spelling { date_time_separator: b' ', plain_decimals: true, omit_nulls: false };
-        Self(ObjectWriter::new(rows, fields, spelling))
+        Self(ObjectWriter::new(rows, fields, spelling, &TimestampUnits::default()))
     }
 
     /// Appends one object, and no newline.
@@ -44,11 +45,12 @@ impl ObjectWriter {
         rows: &RecordBatch,
         fields: impl Iterator<Item = (usize, &'a str)>,
         spelling: Spelling,
+        units: &TimestampUnits,
     ) -> Self {
         let members = fields.map(|(column, name)| {
             let mut key = vec![b','];
             write_key(name.as_bytes(), &mut key);
-            (key, Cells::new(rows.column(column)))
+            (key, Cells::with_units(rows.column(column), name, units))
         });
         Self { members: members.collect(), spelling }
     }

@@ -89,7 +89,8 @@ fn random_rows(schema: &SchemaRef, seed: u64, count: usize) -> RecordBatch {
 
 fn part(schema: &SchemaRef, format: Format, columns: impl IntoIterator<Item = usize>) -> RecordPart {
     let fields = columns.into_iter().map(|column| (column, schema.field(column).name().clone()));
-    RecordPart { format, fields: fields.collect() }
+    let units = TimestampUnits { option: format!("{}.timestamp-unit", format.name()), ..Default::default() };
+    RecordPart { format, fields: fields.collect(), units }
 }
 
 fn layout(schema: SchemaRef, format: Format) -> RecordLayout {

@@ -1,9 +1,10 @@
 //! Formats, and which columns go in a record's key and value.
 
-use trift_connectors::{DebeziumOptions, Format, JsonOptions, RawOptions, RecordLayout, RecordPart};
+use trift_connectors::{DebeziumOptions, Format, JsonOptions, RawOptions, RecordLayout, RecordPart, TimestampUnits};
 
 use super::csv::csv;
 use super::options::Options;
+use super::units::timestamp_units;
 use super::{Column, Origin, Table};
 use crate::error::{Notices, Result};
 use crate::types::SqlType;
@@ -26,7 +27,7 @@ impl Layout {
                 .fields
                 .iter()
                 .filter_map(|(column, name)| Some((columns.iter().position(|kept| kept == column)?, name.clone())));
-            RecordPart { format: part.format.clone(), fields: kept.collect() }
+            RecordPart { format: part.format.clone(), fields: kept.collect(), units: part.units.clone() }
         };
         let metadata = columns.iter().enumerate().filter_map(|(index, &column)| match table.columns[column].origin {
             Origin::Metadata { key, .. } => Some((index, key)),
@@ -77,7 +78,11 @@ pub(super) fn take_part(
         "csv" => Format::Csv(csv(options, &prefix, &encoded, fields.iter().map(|(_, name)| name.clone()).collect())?),
         _ => raw(options, &prefix, &encoded)?,
     };
-    Ok(Some(RecordPart { format, fields }))
+    let units = match format {
+        Format::Raw(_) => TimestampUnits::default(),
+        _ => timestamp_units(options, &prefix, columns, &fields)?,
+    };
+    Ok(Some(RecordPart { format, fields, units }))
 }
 
 /// The options that `json` and `debezium-json` share.

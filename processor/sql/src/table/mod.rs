@@ -7,6 +7,7 @@ mod kafka;
 mod layout;
 mod metadata;
 mod options;
+mod units;
 
 use std::sync::Arc;
 
