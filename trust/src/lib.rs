@@ -2,10 +2,12 @@
 
 mod files;
 mod http;
+mod http_client;
 pub mod scram;
 pub mod tls;
 mod tokens;
 
 pub use files::{SettingError, random_secret, read_secret};
 pub use http::HttpPort;
+pub use http_client::{HttpClient, http_client};
 pub use tokens::{Denial, Tokens};

@@ -7,17 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, Request, header};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use trift_config::credentials::HttpSecurity;
-use trift_trust::Tokens;
-use trift_trust::tls::{self, Proof};
+use trift_trust::{HttpClient, Tokens, http_client};
 
 use super::{Member, NodeReport};
 use crate::catalog::NodeId;
@@ -37,7 +32,7 @@ const MAX_ANSWER_BYTES: usize = 128 << 20;
 
 pub(crate) struct Peers {
     pub(crate) own_id: NodeId,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    client: HttpClient,
     scheme: &'static str,
     own_token: Option<HeaderValue>,
     /// The leader first. Empty until this node has joined.
@@ -50,26 +45,10 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn new(security: &HttpSecurity, tokens: &Tokens, news: watch::Sender<()>) -> Result<Self> {
-        let (scheme, trust) = match &security.tls {
-            Some(files) => ("https", Arc::unwrap_or_clone(tls::client(files, Proof::ServerOnly)?)),
-            None => {
-                let builder = rustls::ClientConfig::builder_with_provider(tls::provider());
-                let builder = builder.with_safe_default_protocol_versions()?;
-                ("http", builder.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth())
-            }
-        };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(POLL_TIMEOUT));
-        let connector = HttpsConnectorBuilder::new().with_tls_config(trust).https_or_http().enable_http1();
-        let mut client = Client::builder(TokioExecutor::new());
-        // A port closes a connection that has been idle for a minute.
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30));
         Ok(Self {
             own_id: rand::random(),
-            client: client.build(connector.wrap_connector(tcp)),
-            scheme,
+            client: http_client(security.tls.as_ref(), POLL_TIMEOUT)?,
+            scheme: if security.tls.is_some() { "https" } else { "http" },
             own_token: tokens.own(),
             members: Default::default(),
             confirmed: Default::default(),
