@@ -27,7 +27,7 @@ PARTITIONS = 2
 SHARDS = 2
 JOBS_AT_ONCE = 6
 # A topic has no end, so this closes its windows. It has no id, by which the jobs leave it out.
-LAST_EVENT = b'{"ts":"2030-01-01 00:00:00"}\n'
+LAST_EVENT = b'{"ts":"2026-03-01 00:00:00"}\n'
 
 # The workload, the way in which it ran, and what was wrong.
 Verdict = tuple[str, str, str | None]

@@ -14,6 +14,8 @@ use trift_config::processor::ProcessorSettings;
 
 use crate::admin::access::{AclAction, UserAction};
 use crate::admin::cluster::ClusterAction;
+use crate::admin::job::JobAction;
+use crate::admin::produce::ProduceArgs;
 use crate::admin::savepoint::SavepointAction;
 use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
 
@@ -49,6 +51,11 @@ pub(crate) enum Command {
     Processor(ProcessorArgs),
     /// Run a script over bounded input with no broker, and print each bare SELECT
     Run(RunArgs),
+    /// Write lines to a topic, from standard input or a file
+    Produce(ProduceArgs),
+    /// Look into deployed jobs
+    #[command(subcommand)]
+    Job(JobAction),
     /// Look at a cluster of brokers, and take nodes out of it
     #[command(subcommand)]
     Cluster(ClusterAction),
@@ -348,7 +355,7 @@ mod tests {
         let root = Cli::command();
         let commands = root.get_subcommands().flat_map(|command| command.get_subcommands().chain([command]));
         let flags = commands.flat_map(clap::Command::get_arguments).chain(root.get_arguments());
-        for flag in flags.filter_map(clap::Arg::get_long) {
+        for flag in flags.filter(|flag| !flag.is_hide_env_set()).filter_map(clap::Arg::get_long) {
             assert!(manual.contains(&format!("`--{flag}")), "docs/settings.md lacks --{flag}");
             assert!(flag == "config" || example.contains(&format!("{} = ", flag.replace('-', "_"))), "{flag}");
         }

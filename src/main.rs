@@ -43,6 +43,8 @@ fn main() -> ExitCode {
         Command::Broker(args) => serve::broker(args),
         Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
+        Command::Produce(args) => admin::produce::run(args),
+        Command::Job(action) => admin::job::run(action),
         Command::Cluster(action) => admin::cluster::run(action),
         Command::Savepoint(action) => admin::savepoint::run(action),
         Command::User(action) => admin::access::user(action),

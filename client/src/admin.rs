@@ -1,6 +1,7 @@
 //! Topics, their settings and their offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -161,6 +162,12 @@ impl Admin {
         offsets
             .map(|(index, offset)| offset.or(ends.get(index).copied()).ok_or("the broker gave none").to("list offsets"))
             .collect()
+    }
+
+    /// From each partition's first offset to its high watermark.
+    pub fn ranges(&self, partitions: &[Partition]) -> Result<Vec<Range<i64>>> {
+        let (starts, ends) = (self.offsets(partitions, Mark::Start)?, self.offsets(partitions, Mark::HighWatermark)?);
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
     }
 
     /// What `group` has committed for each of `partitions`.

@@ -44,6 +44,10 @@ impl Cluster {
         Connection::to_any(self).err().map(|error| error.to_string())
     }
 
+    pub(crate) fn check_reachable(&self) -> Result<()> {
+        Connection::to_any(self).to("connect").map(drop)
+    }
+
     pub fn servers(&self) -> &str {
         &self.servers
     }

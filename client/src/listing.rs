@@ -26,8 +26,7 @@ pub(crate) fn listing<const N: usize>(format: OutputFormat, headings: [&str; N],
 }
 
 pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    // What others have named must not be able to move the cursor.
-    let shown = |cell: String| if cell.is_empty() { "-".into() } else { cell.escape_debug().to_string() };
+    let shown = |cell: String| if cell.is_empty() { "-".into() } else { harmless(&cell) };
     let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows.map(|row| row.map(shown))).collect();
     let widths: [_; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
@@ -37,9 +36,24 @@ pub(crate) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Ite
     rows.iter().map(line).collect()
 }
 
+/// What others have written must not be able to move the cursor.
+pub(crate) fn harmless(text: &str) -> String {
+    let mut shown = String::new();
+    for run in text.split_inclusive(['"', '\'', '\\']) {
+        let plain = run.trim_end_matches(['"', '\'', '\\']);
+        shown.extend(plain.escape_debug().chain(run[plain.len()..].chars()));
+    }
+    shown
+}
+
 pub(crate) fn print(text: &str, out: &mut impl Write) -> Result<()> {
-    match out.write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.to("write the result"),
+    write(text.as_bytes(), out).map(drop)
+}
+
+/// Gives whether the reader is still there.
+pub(crate) fn write(bytes: &[u8], out: &mut impl Write) -> Result<bool> {
+    match out.write_all(bytes) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => outcome.to("write the result").map(|()| true),
     }
 }

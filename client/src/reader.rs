@@ -27,6 +27,7 @@ pub struct Reader {
     partitions: Vec<Partition>,
     topic_names: Vec<CString>,
     positions: Vec<i64>,
+    has_met_end: Vec<bool>,
     /// Taken from the library, and not yet handed out.
     held: VecDeque<Owned>,
 }
@@ -89,7 +90,8 @@ impl Reader {
         // SAFETY: the client is alive. The reference that this takes is given back in `drop`, before the client goes.
         let queue = unsafe { native::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let queue = NonNull::new(queue).ok_or("it has no queue").to("create a Kafka client")?;
-        Ok(Self { queue, consumer, partitions, topic_names, positions, held: VecDeque::new() })
+        let has_met_end = vec![false; partitions.len()];
+        Ok(Self { queue, consumer, partitions, topic_names, positions, has_met_end, held: VecDeque::new() })
     }
 
     pub fn partitions(&self) -> &[Partition] {
@@ -100,6 +102,11 @@ impl Reader {
     /// compaction has removed.
     pub fn positions(&self) -> &[i64] {
         &self.positions
+    }
+
+    /// Whether a fetch has reached the partition's stable offset at some time.
+    pub(crate) fn has_met_end(&self, partition: usize) -> bool {
+        self.has_met_end[partition]
     }
 
     /// Roughly how many offsets are unread, by what the broker last said.
@@ -131,6 +138,7 @@ impl Reader {
             if raw.err == RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF {
                 if let Some(partition) = self.partition_of(raw) {
                     self.positions[partition] = self.positions[partition].max(raw.offset);
+                    self.has_met_end[partition] = true;
                 }
                 continue;
             }
@@ -251,8 +259,54 @@ impl Message<'_> {
         (timestamp >= 0).then_some(timestamp)
     }
 
+    /// Whether the broker set its timestamp, and not the producer.
+    pub fn has_append_time(&self) -> bool {
+        use native::rd_kafka_timestamp_type_t::{RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME, RD_KAFKA_TIMESTAMP_NOT_AVAILABLE};
+        let mut kind = RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
+        // SAFETY: the message is alive.
+        unsafe { native::rd_kafka_message_timestamp(self.owned.raw(), &mut kind) };
+        kind == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME
+    }
+
+    pub fn leader_epoch(&self) -> Option<i32> {
+        // SAFETY: the message is alive.
+        Some(unsafe { native::rd_kafka_message_leader_epoch(self.owned.raw()) }).filter(|&epoch| epoch >= 0)
+    }
+
+    pub fn headers(&self) -> Headers<'_> {
+        let mut list = std::ptr::null_mut();
+        // SAFETY: the message is alive. It owns the list, and the call leaves the pointer null if there is none.
+        unsafe { native::rd_kafka_message_headers(self.owned.0.as_ptr(), &mut list) };
+        Headers { list: NonNull::new(list), next: 0, message: PhantomData }
+    }
+
     fn bytes(&self, start: *mut c_void, len: usize) -> Option<&[u8]> {
         // SAFETY: a key or value that is not null has `len` bytes, which live as long as the message.
         (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), len) })
+    }
+}
+
+/// A record's headers in order, each as its name and its value.
+#[derive(Clone, Copy, Default)]
+pub struct Headers<'a> {
+    list: Option<NonNull<native::rd_kafka_headers_t>>,
+    next: usize,
+    message: PhantomData<&'a Owned>,
+}
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = (&'a [u8], Option<&'a [u8]>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (list, mut name, mut value, mut len) = (self.list?.as_ptr(), std::ptr::null(), std::ptr::null(), 0);
+        // SAFETY: the list lives as long as its message, and so do the name and the `len` bytes that the call points to.
+        unsafe {
+            let found = native::rd_kafka_header_get_all(list, self.next, &mut name, &mut value, &mut len);
+            self.next += 1;
+            (found == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| {
+                let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), len));
+                (CStr::from_ptr(name).to_bytes(), value)
+            })
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as native;
+use rdkafka::message::OwnedHeaders;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::types::RDKafka;
 use rdkafka::{ClientContext, Message};
@@ -16,6 +17,7 @@ use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 
 use crate::cluster::{Cluster, Context, Error, Result};
 use crate::persist::look_up;
+use crate::record::Header;
 
 /// The broker aborts a transaction that is open for longer, so that a dead writer blocks readers no longer than this.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,13 +30,28 @@ pub struct TransactionalWriter {
     stop: Arc<AtomicBool>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct OutRecord<'a> {
     pub topic: &'a str,
     /// `None` places it as Java's client would.
     pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    /// `None` is the time of writing.
+    pub timestamp_ms: Option<i64>,
+    pub headers: &'a [Header],
+}
+
+impl<'a> OutRecord<'a> {
+    /// Its delivery is reported with `tag`.
+    pub(crate) fn tagged(self, tag: usize) -> BaseRecord<'a, [u8], [u8], usize> {
+        let Self { topic, partition, key, value, timestamp_ms, headers } = self;
+        let add = |list: OwnedHeaders, (name, value): &Header| {
+            list.insert(rdkafka::message::Header { key: name, value: value.as_ref() })
+        };
+        let headers = (!headers.is_empty()).then(|| headers.iter().fold(OwnedHeaders::new(), add));
+        BaseRecord { topic, partition, key, payload: value, timestamp: timestamp_ms, headers, delivery_opaque: tag }
+    }
 }
 
 struct Deliveries {
@@ -135,9 +152,9 @@ impl Transaction<'_> {
         self.enqueue(record, 1)
     }
 
-    fn enqueue(&mut self, OutRecord { topic, partition, key, value }: OutRecord<'_>, noted: usize) -> Result<()> {
-        let record = BaseRecord { partition, key, payload: value, ..BaseRecord::with_opaque_to(topic, noted) };
-        self.writer.producer.send(record).map_err(|(error, _)| {
+    fn enqueue(&mut self, record: OutRecord<'_>, noted: usize) -> Result<()> {
+        let topic = record.topic;
+        self.writer.producer.send(record.tagged(noted)).map_err(|(error, _)| {
             let earlier = self.writer.producer.context().first_failure.get().cloned();
             Error::new(format_args!("write to topic `{topic}`"), earlier.unwrap_or_else(|| error.to_string()))
         })

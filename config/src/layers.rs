@@ -1,7 +1,8 @@
 //! Takes each setting from its flag, else from the environment, else from a TOML file.
 //!
 //! A setting is declared once, as a long flag: `--data-dir` is also `TRIFT_DATA_DIR` and the key `data_dir`. Values
-//! from the lower layers are handed to the flag's own parser, so all three spellings accept the same things.
+//! from the lower layers are handed to the flag's own parser, so all three spellings accept the same things. A flag
+//! with `hide_env` is an argument of one call, such as `--last`, and no setting.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -122,7 +123,7 @@ impl Setting {
 }
 
 fn key_of(flag: &Arg) -> Option<String> {
-    flag.get_long().map(|name| name.replace('-', "_"))
+    flag.get_long().filter(|_| !flag.is_hide_env_set()).map(|name| name.replace('-', "_"))
 }
 
 fn collect_keys(command: &Command, keys: &mut BTreeSet<String>) {

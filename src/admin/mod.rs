@@ -1,12 +1,16 @@
-//! The commands that administer brokers, and the flags that they share.
+//! The commands that administer brokers and jobs, and the flags that they share.
 
 pub(crate) mod access;
 pub(crate) mod cluster;
+pub(crate) mod job;
+pub(crate) mod produce;
 pub(crate) mod savepoint;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use trift_client::{Cluster, OutputFormat};
+use trift_client::{Cluster, OutputFormat, Rest};
 use trift_config::address;
 use trift_config::processor::ProcessorSettings;
 
@@ -27,6 +31,26 @@ pub(crate) struct Brokers {
 impl Brokers {
     fn connect(self) -> Result<Cluster> {
         Ok(Cluster::secured(&self.brokers, &self.login.read(&self.tls)?)?)
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Connecting to a processor")]
+pub(crate) struct Processor {
+    /// The REST address of any processor
+    #[arg(long, value_name = "URL", default_value_t = format!("http://{}", ProcessorSettings::default().http_addr))]
+    processor: String,
+    /// A file with the token to show it
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+impl Processor {
+    fn connect(self) -> Result<Rest> {
+        let token = self.token_file.map(|path| trift_trust::read_secret("--token-file", &path, 1)).transpose()?;
+        Ok(Rest::new(&self.processor, token.as_ref(), &self.tls.files())?)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod bad_records;
 mod cluster;
+mod dead_letters;
 mod examples;
 mod formats;
 mod inputs;

@@ -11,6 +11,7 @@ use crate::csv::CsvReader;
 use crate::encoding::{Encoding, Encodings};
 use crate::files::{Chunk, FileInfo};
 use crate::json::{Change, DebeziumReader, JsonReader};
+use crate::metadata::push_headers;
 use crate::raw;
 use crate::spec::{FileProperty, Format, RawOptions, RecordLayout, RecordMetadata, RecordPart};
 
@@ -22,6 +23,10 @@ pub struct Record<'a> {
     pub partition: i32,
     pub offset: i64,
     pub timestamp_ms: Option<i64>,
+    /// The rest matter only if [`Decoder::reads_details`].
+    pub has_append_time: bool,
+    pub leader_epoch: Option<i32>,
+    pub headers: &'a [(&'a [u8], Option<&'a [u8]>)],
 }
 
 /// Origins and failures number the pushes since the last [`Decoder::finish`], from 0 and in order.
@@ -102,6 +107,11 @@ impl Decoder {
             failures: Vec::new(),
             ignored: 0,
         }
+    }
+
+    pub fn reads_details(&self) -> bool {
+        use RecordMetadata::{Headers, LeaderEpoch, TimestampType};
+        self.metadata.iter().any(|(_, metadata)| matches!(metadata, Headers | LeaderEpoch | TimestampType))
     }
 
     pub fn push(&mut self, record: &Record) {
@@ -206,6 +216,13 @@ impl Decoder {
                 (RecordMetadata::Offset, _) => column.push_integer(record.offset),
                 (RecordMetadata::Timestamp, Some(timestamp_ms)) => column.push_millis(timestamp_ms),
                 (RecordMetadata::Timestamp, None) | (RecordMetadata::Envelope(_), _) => Ok(()),
+                (RecordMetadata::TimestampType, None) => column.push_text(b"NoTimestampType"),
+                (RecordMetadata::TimestampType, _) if record.has_append_time => column.push_text(b"LogAppendTime"),
+                (RecordMetadata::TimestampType, _) => column.push_text(b"CreateTime"),
+                (RecordMetadata::LeaderEpoch, _) => {
+                    record.leader_epoch.map_or(Ok(()), |epoch| column.push_integer(epoch.into()))
+                }
+                (RecordMetadata::Headers, _) => push_headers(column, record.headers),
                 (RecordMetadata::File(property), _) => match property {
                     FileProperty::Path => column.push_text(self.file.path.as_bytes()),
                     FileProperty::Name => column.push_text(self.file.name.as_bytes()),

@@ -58,7 +58,7 @@ pub struct RecordLayout {
     pub schema: SchemaRef,
     pub key: Option<RecordPart>,
     pub value: RecordPart,
-    /// Columns that a source takes from the record itself.
+    /// Columns that are the record's own properties. A sink has only its timestamp and its headers.
     pub metadata: Vec<(usize, RecordMetadata)>,
     /// A record without a value is a row of weight -1 that holds only its key, in both directions.
     /// Otherwise a source skips such a record, as Flink does.
@@ -84,6 +84,12 @@ pub enum RecordMetadata {
     Offset,
     /// TIMESTAMP_LTZ(3).
     Timestamp,
+    /// STRING.
+    TimestampType,
+    /// INT.
+    LeaderEpoch,
+    /// MAP<STRING, BYTES>.
+    Headers,
     Envelope(EnvelopeField),
     File(FileProperty),
 }

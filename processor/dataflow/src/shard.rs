@@ -7,7 +7,7 @@ use crate::batch::Batch;
 use crate::effects::{Effects, Reject, Rejects};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Operator};
-use crate::operators::{self, Exchange, Prepared, Timing};
+use crate::operators::{self, Exchange, Prepared, RecordTimes, Timing};
 use crate::progress::{Progress, WatermarkMerger};
 use crate::shuffle::Message;
 use crate::state::Store;
@@ -75,11 +75,16 @@ impl Shard {
     /// This is apart from the push so that chunks of one file can be prepared in parallel. Origins must rise; without
     /// any, rows are numbered from 0.
     pub fn prepare(&self, source: NodeId, decoded: Batch) -> Result<Prepared> {
+        self.prepare_timed(source, decoded, RecordTimes::default())
+    }
+
+    /// As [`prepare`](Self::prepare), for records that have timestamps of their own.
+    pub fn prepare_timed(&self, source: NodeId, decoded: Batch, times: RecordTimes<'_>) -> Result<Prepared> {
         let node = &self.graph.nodes[source.0];
         let Operator::Source(definition) = &node.operator else {
             return Err(Error::Unsupported(format!("`{}` is not a source", node.label)));
         };
-        Prepared::new(source, definition, &node.shape.schema, decoded)
+        Prepared::new(source, definition, &node.shape.schema, decoded, times)
     }
 
     /// Runs prepared rows as far as the first keyed operators and sinks.

@@ -50,7 +50,7 @@ impl Generation {
     }
 
     pub(crate) fn dead_letter_topic(&self) -> String {
-        format!("{}.dead-letters", self.job)
+        dead_letter_topic(&self.job)
     }
 
     /// A shard's transactional id, and the name of its local store.
@@ -78,6 +78,10 @@ impl Generation {
 /// The shard that reads a source's partition or file. `name` spreads sources of one partition each over the shards.
 pub(crate) fn reader_of(name: &[u8], partition: i32, shards: usize) -> usize {
     ((xxhash_rust::xxh3::xxh3_64(name) % shards as u64 + partition as u64) % shards as u64) as usize
+}
+
+pub(crate) fn dead_letter_topic(job: &str) -> String {
+    format!("{job}.dead-letters")
 }
 
 #[cfg(test)]

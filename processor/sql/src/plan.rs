@@ -77,6 +77,8 @@ pub struct PlannedSink {
 pub struct JobSettings {
     /// `trift.idle-timeout`. `None`, from a zero, means that no partition is ever idle.
     pub idle_timeout: Option<Duration>,
+    /// `trift.max-event-time-lead`. `None`, from a zero, allows any.
+    pub max_event_time_lead: Option<Duration>,
     /// `trift.shards`.
     pub shards: Option<usize>,
     /// `trift.standbys`.

@@ -193,21 +193,21 @@ impl Script {
 
 /// The table's column for each of the query's.
 fn filled_columns(table: &Table, listed: &[Name], position: Position) -> Result<Vec<usize>> {
-    let physical = table.physical_columns();
+    let written = table.written_columns();
     if listed.is_empty() {
-        return Ok(physical);
+        return Ok(written);
     }
     let (name_of, mut seen) = (|&column: &usize| &table.columns[column].name, HashSet::new());
-    let find = |name: &Name| match physical.iter().find(|column| *name_of(column) == name.text) {
+    let find = |name: &Name| match written.iter().find(|column| *name_of(column) == name.text) {
         Some(&column) if seen.insert(column) => Ok(column),
         Some(_) => Err(name.position.error(format!("`{}` is listed twice", name.text))),
         None => {
-            let hint = suggestion(&name.text, physical.iter().map(name_of));
+            let hint = suggestion(&name.text, written.iter().map(name_of));
             Err(name.position.error(format!("`{}` has no physical column `{}`{hint}", table.name, name.text)))
         }
     };
     let filled = listed.iter().map(find).collect::<Result<Vec<_>>>()?;
-    match physical.iter().find(|column| table.columns[**column].not_null && !filled.contains(column)) {
+    match written.iter().find(|column| table.columns[**column].not_null && !filled.contains(column)) {
         Some(column) => Err(position.error(format!("`{}` is NOT NULL, so the INSERT must list it", name_of(column)))),
         None => Ok(filled),
     }

@@ -12,10 +12,12 @@ use crate::syntax::Property;
 use crate::table::{matches_any, parse_duration};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_EVENT_TIME_LEAD: Duration = Duration::from_secs(24 * 3600);
 
 const HONOURED: &str = "execution.runtime-mode table.exec.emit.allow-lateness table.exec.emit.late-fire.enabled \
     table.exec.source.cdc-events-duplicate table.exec.source.idle-timeout table.exec.state.ttl \
-    table.local-time-zone trift.allowed-lateness trift.idle-timeout trift.shards trift.standbys";
+    table.local-time-zone trift.allowed-lateness trift.idle-timeout trift.max-event-time-lead \
+    trift.shards trift.standbys";
 
 /// Flink's keys that cannot change an answer.
 const TUNING: &str = "execution.buffer-timeout* execution.checkpointing.* jobmanager.* metrics.* parallelism.default \
@@ -50,6 +52,7 @@ impl Default for JobSettings {
     fn default() -> Self {
         Self {
             idle_timeout: Some(DEFAULT_IDLE_TIMEOUT),
+            max_event_time_lead: Some(DEFAULT_EVENT_TIME_LEAD),
             shards: None,
             standbys: 1,
             state_ttl: None,
@@ -75,6 +78,9 @@ impl JobSettings {
         match key.text.as_str() {
             "trift.idle-timeout" | "table.exec.source.idle-timeout" => {
                 self.idle_timeout = Some(parse_duration(&key.text, value)?).filter(|timeout| !timeout.is_zero());
+            }
+            "trift.max-event-time-lead" => {
+                self.max_event_time_lead = Some(parse_duration(&key.text, value)?).filter(|lead| !lead.is_zero());
             }
             "trift.shards" => {
                 self.shards = value.text.parse().ok().filter(|shards| (1..=MAX_SHARDS).contains(shards));

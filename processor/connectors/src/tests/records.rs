@@ -54,7 +54,14 @@ fn metadata_comes_from_the_record_and_numbering_restarts() {
     let layout = RecordLayout { value: part(&schema, json(), []), metadata, ..layout(schema, json()) };
     let mut decoder = Decoder::new(&layout);
     for (timestamp_ms, at) in [(Some(1_500), r#""1970-01-01 00:00:01.5Z""#), (None, "null")] {
-        decoder.push(&Record { key: None, value: Some(b"{}"), topic: "in", partition: 2, offset: 7, timestamp_ms });
+        decoder.push(&Record {
+            value: Some(b"{}"),
+            topic: "in",
+            partition: 2,
+            offset: 7,
+            timestamp_ms,
+            ..Record::default()
+        });
         let decoded = decoder.finish();
         assert_eq!(shown(&decoded.batch.rows), [format!(r#"{{"t":"in","p":2,"o":7,"at":{at}}}"#)]);
         assert_eq!(origins(&decoded), [0]);

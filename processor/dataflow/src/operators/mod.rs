@@ -22,7 +22,7 @@ pub(crate) use self::keyed::{Keyed, Timing};
 pub use self::keyed_rows::CountedRow;
 pub(crate) use self::process::Sequence;
 pub(crate) use self::project::{filter, project};
-pub use self::source::Prepared;
+pub use self::source::{Prepared, RecordTimes};
 pub(crate) use self::unnest::{unnest, without_oversized};
 use crate::batch::Batch;
 use crate::effects::Rejects;
@@ -106,6 +106,11 @@ impl Lateness<'_> {
     fn of_rows(&self, batch: &Batch) -> arrow::array::Int64Array {
         (0..batch.len()).map(|row| self.watermark(batch.origin(row))).collect::<Vec<_>>().into()
     }
+}
+
+/// For a message.
+fn spelled_time(ms: i64) -> String {
+    arrow::temporal_conversions::timestamp_ms_to_datetime(ms).map_or(format!("{ms} ms"), |time| time.to_string())
 }
 
 /// Timestamps, in whatever zone, as plain milliseconds.

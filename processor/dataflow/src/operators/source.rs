@@ -3,8 +3,8 @@
 use arrow::array::{Array, Int64Array};
 use arrow::datatypes::SchemaRef;
 
-use super::milliseconds;
 use super::project::{evaluate, without};
+use super::{milliseconds, spelled_time};
 use crate::batch::Batch;
 use crate::effects::{Reject, RejectKind, Rejects};
 use crate::error::Result;
@@ -19,8 +19,49 @@ pub struct Prepared {
     proposals: Option<Int64Array>,
 }
 
+/// What event times are held against, so that a wild one cannot make all that follows it late.
+#[derive(Clone, Copy, Default)]
+pub struct RecordTimes<'a> {
+    /// Each record's own timestamp, by origin. A record that is not listed has no bound.
+    pub timestamps_ms: &'a [i64],
+    pub max_lead_ms: i64,
+}
+
+impl RecordTimes<'_> {
+    fn without_wild_rows(self, batch: Batch, column: usize, rejects: &mut Rejects<'_>) -> Result<Batch> {
+        let Some(earliest) = self.timestamps_ms.iter().min() else { return Ok(batch) };
+        let times = milliseconds(batch.rows.column(column))?;
+        if arrow::compute::max(&times) <= Some(earliest.saturating_add(self.max_lead_ms)) {
+            return Ok(batch);
+        }
+        let mut wild = Vec::new();
+        for (row, time) in times.iter().enumerate() {
+            let own = batch.origin(row).and_then(|origin| self.timestamps_ms.get(origin as usize));
+            let Some((time, &own)) = time.zip(own) else { continue };
+            if time > own.saturating_add(self.max_lead_ms) {
+                wild.push(row);
+                rejects.add(&batch, row, RejectKind::Failed, || {
+                    format!(
+                        "the event time {} is too far ahead of the record's own timestamp, {}. If it is right, raise \
+                         'trift.max-event-time-lead'",
+                        spelled_time(time),
+                        spelled_time(own)
+                    )
+                });
+            }
+        }
+        without(&batch, &wild)
+    }
+}
+
 impl Prepared {
-    pub(crate) fn new(source: NodeId, definition: &Source, schema: &SchemaRef, mut decoded: Batch) -> Result<Self> {
+    pub(crate) fn new(
+        source: NodeId,
+        definition: &Source,
+        schema: &SchemaRef,
+        mut decoded: Batch,
+        times: RecordTimes<'_>,
+    ) -> Result<Self> {
         let mut list = Vec::new();
         let rejects = &mut Rejects { node: source, list: &mut list };
         decoded.origins = decoded.origins.or_else(|| Some((0..decoded.rows.num_rows() as u32).collect()));
@@ -39,6 +80,7 @@ impl Prepared {
                 }
                 batch = without(&batch, &timeless)?;
             }
+            batch = times.without_wild_rows(batch, event_time.column, rejects)?;
             let (survivors, columns) = evaluate(std::slice::from_ref(&event_time.watermark), &batch, rejects)?;
             (batch, proposals) = (survivors, Some(milliseconds(&columns[0])?));
         }

@@ -1,5 +1,6 @@
 //! The REST API.
 
+mod dead_letters;
 mod follow;
 mod guard;
 mod internal;
@@ -9,6 +10,7 @@ mod operations;
 mod parameters;
 mod problem;
 mod reading;
+mod records;
 mod reports;
 mod savepoints;
 mod views;
@@ -32,6 +34,8 @@ use crate::node::Node;
 
 /// Each follower can hold a snapshot and a backlog of changes.
 const MAX_FOLLOWERS: usize = 256;
+/// Each read of a topic takes a Kafka client and a page of memory. Further ones wait.
+const MAX_SCANS: usize = 4;
 /// How long a request waits for jobs to start or stop before it is told to try again.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -42,6 +46,7 @@ struct Api {
     node: Arc<Node>,
     more_metrics: MetricsSource,
     follower_slots: Arc<Semaphore>,
+    scan_slots: Arc<Semaphore>,
 }
 
 pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<Tokens>, on_loopback: bool) -> Router {
@@ -53,6 +58,7 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/openapi.json", get(operations::openapi))
         .route("/v1/jobs", get(jobs::list))
         .route("/v1/jobs/{job}", get(jobs::show).put(jobs::deploy).delete(jobs::delete))
+        .route("/v1/jobs/{job}/dead-letters", get(dead_letters::list))
         .route("/v1/jobs/{job}/pause", post(lifecycle::pause))
         .route("/v1/jobs/{job}/resume", post(lifecycle::resume))
         .route("/v1/jobs/{job}/rescale", post(lifecycle::rescale))
@@ -70,7 +76,12 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         })
         .layer(DefaultBodyLimit::max(MAX_SCRIPT_BYTES))
         .layer(axum::middleware::from_fn_with_state((tokens, on_loopback), guard::admit))
-        .with_state(Api { node, more_metrics, follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)) })
+        .with_state(Api {
+            node,
+            more_metrics,
+            follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
+            scan_slots: Arc::new(Semaphore::new(MAX_SCANS)),
+        })
 }
 
 impl Api {

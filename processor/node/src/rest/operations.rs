@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
-use super::{Api, jobs, lifecycle, savepoints, views};
+use super::{Api, dead_letters, jobs, lifecycle, savepoints, views};
 use crate::catalog::JobRecord;
 use crate::job::{self, Phase, ShardStatus};
 
@@ -31,6 +31,7 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
         jobs::show,
         jobs::deploy,
         jobs::delete,
+        dead_letters::list,
         lifecycle::pause,
         lifecycle::resume,
         lifecycle::rescale,

@@ -62,7 +62,8 @@ pub(super) fn is_full(changes: &Changes) -> bool {
 pub(super) fn send(transaction: &mut Transaction<'_>, changelog: &Partition, changes: &Changes) -> Result<()> {
     let mut changes = changes.iter().peekable();
     while let Some((key, value)) = changes.next() {
-        let record = OutRecord { topic: &changelog.topic, partition: Some(changelog.index), key: Some(key), value };
+        let (topic, partition) = (changelog.topic.as_str(), Some(changelog.index));
+        let record = OutRecord { topic, partition, key: Some(key), value, ..OutRecord::default() };
         if changes.peek().is_some() { transaction.send(record)? } else { transaction.send_noted(record)? }
     }
     Ok(())

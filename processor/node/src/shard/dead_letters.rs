@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 use arrow::array::RecordBatch;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use trift_client::Transaction;
+use trift_client::{Headers, Transaction, header_json, spelled};
 use trift_connectors::JsonRows;
 use trift_dataflow::{Changes, Keyspace, OperatorId, RejectKind, Store};
 
-use super::outbox::Records;
+use super::records::Records;
 
 /// The state under this label is the shard's count of dead letters, as 8 big-endian bytes.
 const LABEL: &str = "trift/dead letters";
@@ -42,9 +40,21 @@ pub(super) struct Origin<'a> {
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
 pub(super) enum Place<'a> {
-    Topic { topic: &'a str, partition: i32, offset: i64 },
-    File { file: &'a str, line: u64 },
-    Generator { generated_row: u64 },
+    Topic {
+        topic: &'a str,
+        partition: i32,
+        offset: i64,
+        timestamp: Option<i64>,
+        #[serde(skip)]
+        headers: Headers<'a>,
+    },
+    File {
+        file: &'a str,
+        line: u64,
+    },
+    Generator {
+        generated_row: u64,
+    },
 }
 
 pub(super) struct Letter<'a> {
@@ -64,13 +74,15 @@ struct Encoded<'a> {
     place: Option<Place<'a>>,
     #[serde(flatten)]
     original: serde_json::Map<String, serde_json::Value>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    headers: &'a [serde_json::Value],
     #[serde(skip_serializing_if = "Option::is_none")]
     row: Option<&'a RawValue>,
     truncated: bool,
 }
 
 impl Letter<'_> {
-    /// Drops the row, and then cuts every text, until the letter fits. `None` if it never does.
+    /// Drops the row, then the headers, and then cuts every text, until the letter fits. `None` if it never does.
     fn encode(&self, max_bytes: usize) -> Result<Option<Vec<u8>>> {
         let row = self.row.map(|row| {
             let mut json = Vec::new();
@@ -78,8 +90,17 @@ impl Letter<'_> {
             serde_json::from_slice::<Box<RawValue>>(&json)
         });
         let row = row.transpose()?;
+        let headers: Vec<_> = match self.origin {
+            Some(Origin { place: Place::Topic { headers, .. }, .. }) => {
+                headers.map(|(name, value)| header_json(name, value)).collect()
+            }
+            _ => Vec::new(),
+        };
         let halves = std::iter::successors(Some(max_bytes), |&len| (len > 0).then_some(len / 2));
-        for cut in std::iter::once(None).chain(halves.map(Some)) {
+        // The row alone can go without a word where the original says as much.
+        let lacks_original = self.origin.and_then(|origin| origin.key.or(origin.value)).is_none();
+        let whole = [(row.as_deref(), None), (None, lacks_original.then_some(max_bytes))];
+        for (row, cut) in whole.into_iter().chain(halves.map(|len| (None, Some(len)))) {
             let len = cut.unwrap_or(usize::MAX);
             let parts = self.origin.iter().flat_map(|origin| [("key", origin.key), ("value", origin.value)]);
             let json = serde_json::to_vec(&Encoded {
@@ -87,8 +108,9 @@ impl Letter<'_> {
                 reason: &self.reason[..self.reason.floor_char_boundary(len)],
                 operator: self.operator,
                 place: self.origin.map(|origin| origin.place),
-                original: parts.filter_map(|(name, bytes)| Some(original(name, bytes?, len))).collect(),
-                row: row.as_deref().filter(|_| cut.is_none()),
+                original: parts.filter_map(|(name, bytes)| Some(spelled(name, bytes?, len))).collect(),
+                headers: if cut.is_none() { &headers } else { &[] },
+                row,
                 truncated: cut.is_some(),
             })?;
             if json.len() <= max_bytes {
@@ -96,14 +118,6 @@ impl Letter<'_> {
             }
         }
         Ok(None)
-    }
-}
-
-/// The first `len` bytes, as text where they are text.
-fn original(name: &str, bytes: &[u8], len: usize) -> (String, serde_json::Value) {
-    match std::str::from_utf8(bytes) {
-        Ok(text) => (name.into(), text[..text.floor_char_boundary(len)].into()),
-        Err(_) => (format!("{name}_base64"), STANDARD.encode(&bytes[..len.min(bytes.len())]).into()),
     }
 }
 
@@ -167,7 +181,8 @@ mod tests {
     use super::*;
 
     fn encode(value: &[u8], max_bytes: usize) -> Vec<u8> {
-        let place = Place::Topic { topic: "clicks", partition: 2, offset: 7 };
+        let place =
+            Place::Topic { topic: "clicks", partition: 2, offset: 7, timestamp: Some(9), headers: Headers::default() };
         let origin = Some(Origin { place, key: Some(b"k"), value: Some(value) });
         let letter = Letter { kind: Kind::Undecodable, reason: "not JSON", operator: "table t", origin, row: None };
         letter.encode(max_bytes).unwrap().unwrap()
@@ -178,7 +193,7 @@ mod tests {
         assert_eq!(
             serde_json::from_slice::<Value>(&encode(b"\xff\xfe", 1000)).unwrap(),
             json!({"kind": "undecodable", "reason": "not JSON", "operator": "table t", "topic": "clicks", "partition": 2,
-                   "offset": 7, "key": "k", "value_base64": "//4=", "truncated": false})
+                   "offset": 7, "timestamp": 9, "key": "k", "value_base64": "//4=", "truncated": false})
         );
     }
 

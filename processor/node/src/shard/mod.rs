@@ -6,6 +6,7 @@
 pub(crate) mod changelog;
 mod dead_letters;
 mod outbox;
+mod records;
 mod rhythm;
 mod seed;
 mod shuffle;

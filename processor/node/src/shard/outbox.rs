@@ -4,16 +4,14 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use trift_client::{OutRecord, Transaction};
-use trift_connectors::{Encoder, SinkSpec, print_lines};
+use trift_client::Transaction;
+use trift_connectors::{Encoder, RecordMetadata, SinkSpec, WrittenMetadata, print_lines};
 use trift_dataflow::{Batch, Changes, Graph, NodeId, RejectKind, Shard};
 
 use super::dead_letters::{DeadLetters, Letter, Origin};
+use super::records::{Metadata, RECORD_OVERHEAD_BYTES, Records, TimestampBounds};
 use super::shuffle::ShuffleOutput;
 use super::{BatchLimits, ShardContext};
-
-/// A batch's header and one record's framing, at their largest.
-const RECORD_OVERHEAD_BYTES: usize = 100;
 
 pub(super) struct Outbox {
     graph: Arc<Graph>,
@@ -26,7 +24,9 @@ enum Sink {
     Topic {
         topic: String,
         encoder: Box<Encoder>,
+        metadata: Vec<(usize, RecordMetadata)>,
         max_record_bytes: usize,
+        timestamps: TimestampBounds,
         records: Records,
     },
     /// Printed after the commit: once at most, as a terminal takes no part in a transaction.
@@ -53,7 +53,12 @@ impl Outbox {
                 SinkSpec::Topic { topic, layout, .. } => Sink::Topic {
                     topic: topic.clone(),
                     encoder: Box::new(Encoder::new(layout)),
+                    metadata: layout.metadata.clone(),
                     max_record_bytes: room_in(topic)?,
+                    timestamps: match layout.metadata.iter().any(|(_, key)| *key == RecordMetadata::Timestamp) {
+                        true => TimestampBounds::of(topic, &context.node.control.admin),
+                        false => TimestampBounds::NONE,
+                    },
                     records: Records::default(),
                 },
                 SinkSpec::Print { prefix, standard_error } => {
@@ -105,11 +110,16 @@ impl Outbox {
     fn write(&mut self, node: NodeId, batch: &Batch) -> Vec<(usize, String)> {
         let mut refused = Vec::new();
         match self.sinks.iter_mut().find(|(sink, _)| *sink == node).map(|(_, sink)| sink) {
-            Some(Sink::Topic { topic, encoder, max_record_bytes, records }) => {
+            Some(Sink::Topic { topic, encoder, metadata, max_record_bytes, timestamps, records }) => {
+                let (metadata, allowed) = (WrittenMetadata::new(metadata, &batch.rows), timestamps.now());
                 encoder.encode(batch, |row, key, value| {
-                    let bytes = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
-                    if bytes <= *max_record_bytes {
-                        records.push(key, value);
+                    let own = Metadata { timestamp_ms: metadata.timestamp_ms(row), headers: metadata.headers(row) };
+                    let bytes = key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) + own.bytes();
+                    if own.timestamp_ms.is_some_and(|time| !allowed.contains(&time)) {
+                        let bounds = format!("the message.timestamp.before.max.ms or after.max.ms of topic `{topic}`");
+                        refused.push((row, format!("its record's timestamp is not after 1970, or is beyond {bounds}")));
+                    } else if bytes <= *max_record_bytes {
+                        records.push_with(key, value, own);
                     } else {
                         refused.push((
                             row,
@@ -167,34 +177,5 @@ impl Outbox {
 
     pub(super) fn dead_letters_written(&self) -> u64 {
         self.dead_letters.total()
-    }
-}
-
-/// Keys and values, end to end.
-#[derive(Default)]
-pub(super) struct Records {
-    bytes: Vec<u8>,
-    lengths: Vec<[Option<u32>; 2]>,
-}
-
-impl Records {
-    pub(super) fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let lengths = [key, value]
-            .map(|part| part.inspect(|part| self.bytes.extend_from_slice(part)).map(|part| part.len() as u32));
-        self.lengths.push(lengths);
-    }
-
-    /// With what the producer will add to each record, as many tiny ones cost more than their bytes.
-    pub(super) fn memory_bytes(&self) -> usize {
-        self.bytes.len() + self.lengths.len() * RECORD_OVERHEAD_BYTES
-    }
-
-    pub(super) fn send(self, topic: &str, transaction: &mut Transaction<'_>) -> Result<()> {
-        let mut rest = self.bytes.as_slice();
-        for lengths in self.lengths {
-            let [key, value] = lengths.map(|len| rest.split_off(..len? as usize));
-            transaction.send(OutRecord { topic, partition: None, key, value })?;
-        }
-        Ok(())
     }
 }

@@ -91,8 +91,8 @@ impl ShuffleOutput {
                 transaction.send(OutRecord {
                     topic: &self.topic,
                     partition: Some(to as i32),
-                    key: None,
                     value: Some(&frame),
+                    ..OutRecord::default()
                 })?;
             }
         }

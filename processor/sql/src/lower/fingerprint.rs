@@ -40,7 +40,7 @@ impl Fingerprints {
             }
             Destination::Table { table, filled, .. } => {
                 (&table.name, filled, table.is_upsert(), &table.primary_key).hash(digest);
-                for column in table.physical_columns().into_iter().map(|column| &table.columns[column]) {
+                for column in table.written_columns().into_iter().map(|column| &table.columns[column]) {
                     (&column.name, &column.ty, column.not_null).hash(digest);
                 }
             }

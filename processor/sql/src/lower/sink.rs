@@ -48,17 +48,19 @@ impl Lowering {
                 table.name
             )));
         }
-        let physical = table.physical_columns();
-        let values = physical.iter().map(|&column| {
+        let written = table.written_columns();
+        let values = written.iter().map(|&column| {
             let ty = &table.columns[column].ty;
             let given = filled.iter().position(|filled| *filled == column).map(|place| given[place].clone());
             let value = given.map_or_else(|| Value::null(ty), |given| cast(given, ty));
-            value.map_err(|message| self.position.error(message))
+            value
+                .and_then(|value| cast(value, table.columns[column].delivered_type()))
+                .map_err(|message| self.position.error(message))
         });
         let values = values.collect::<Result<_>>()?;
-        let names = physical.iter().map(|&column| table.columns[column].name.clone()).collect();
+        let names = written.iter().map(|&column| table.columns[column].name.clone()).collect();
         let mut rows = self.exactly(input, values, Some(names))?;
-        let columns = physical.iter().map(|&column| &table.columns[column]).enumerate();
+        let columns = written.iter().map(|&column| &table.columns[column]).enumerate();
         let required = columns.filter(|(_, column)| column.not_null).map(|(index, column)| {
             let failure = format!("`{}` of `{}` is NOT NULL, but the row has no value for it", column.name, table.name);
             (Value::column(index, column.ty.clone()), failure)
@@ -68,7 +70,7 @@ impl Lowering {
             rows = self.filter(rows, require_not_null(required))?;
         }
         let key =
-            table.primary_key.iter().filter_map(|part| physical.iter().position(|column| column == part)).collect();
+            table.primary_key.iter().filter_map(|part| written.iter().position(|column| column == part)).collect();
         let node = self.add_as(&self.statement.clone(), self.position, |graph, label| {
             if table.is_upsert() { graph.upsert_sink(label, rows, key) } else { graph.sink(label, rows) }
         })?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use trift_connectors::{Format, Generator, GeneratorSpec, SinkSpec, SourceSpec};
+use trift_connectors::{Format, Generator, GeneratorSpec, RecordMetadata, SinkSpec, SourceSpec};
 
 use super::datagen::Datagen;
 use super::kafka::Kafka;
@@ -128,13 +128,17 @@ impl Table {
         }
     }
 
-    /// Writes the physical columns.
+    /// Takes the [written columns](Self::written_columns).
     pub(crate) fn sink_spec(&self, target: Target, overwrite: bool) -> Result<SinkSpec, String> {
-        let (name, columns) = (&self.name, self.physical_columns());
-        let is_written_metadata =
-            |column: &&Column| matches!(column.origin, Origin::Metadata { is_virtual: false, .. });
-        if let Some(column) = self.columns.iter().find(is_written_metadata) {
-            return Err(format!("writing METADATA is not supported: declare `{}` VIRTUAL", column.name));
+        let (name, columns) = (&self.name, self.written_columns());
+        let mut writable = vec![RecordMetadata::Timestamp, RecordMetadata::Headers];
+        for column in &self.columns {
+            if let Origin::Metadata { key, is_virtual: false, .. } = column.origin
+                && writable.extract_if(.., |left| *left == key).next().is_none()
+            {
+                let rule = "the METADATA that can be written is `timestamp` and `headers`, each once";
+                return Err(format!("{rule}: declare `{}` VIRTUAL", column.name));
+            }
         }
         if matches!(self.connector.value_format(), Some(Format::Debezium(options)) if options.schema_include) {
             return Err("writing with 'debezium-json.schema-include' is not supported".into());

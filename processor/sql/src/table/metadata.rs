@@ -9,14 +9,17 @@ use crate::scalar::{Value, cast};
 use crate::syntax::Name;
 use crate::types::SqlType;
 
-fn known() -> [(&'static str, RecordMetadata, SqlType); 15] {
+fn known() -> [(&'static str, RecordMetadata, SqlType); 18] {
     use RecordMetadata::{Envelope, File};
-    let properties = SqlType::Map(Box::new(SqlType::String), Box::new(SqlType::String));
+    let map_of = |value| SqlType::Map(Box::new(SqlType::String), Box::new(value));
     [
         ("topic", RecordMetadata::Topic, SqlType::String),
         ("partition", RecordMetadata::Partition, SqlType::Int),
         ("offset", RecordMetadata::Offset, SqlType::BigInt),
         ("timestamp", RecordMetadata::Timestamp, SqlType::TIMESTAMP_LTZ),
+        ("timestamp-type", RecordMetadata::TimestampType, SqlType::String),
+        ("leader-epoch", RecordMetadata::LeaderEpoch, SqlType::Int),
+        ("headers", RecordMetadata::Headers, map_of(SqlType::Bytes)),
         ("file.path", File(FileProperty::Path), SqlType::String),
         ("file.name", File(FileProperty::Name), SqlType::String),
         ("file.size", File(FileProperty::Size), SqlType::BigInt),
@@ -27,7 +30,7 @@ fn known() -> [(&'static str, RecordMetadata, SqlType); 15] {
         ("value.source.database", Envelope(EnvelopeField::SourceDatabase), SqlType::String),
         ("value.source.schema", Envelope(EnvelopeField::SourceSchema), SqlType::String),
         ("value.source.table", Envelope(EnvelopeField::SourceTable), SqlType::String),
-        ("value.source.properties", Envelope(EnvelopeField::SourceProperties), properties),
+        ("value.source.properties", Envelope(EnvelopeField::SourceProperties), map_of(SqlType::String)),
     ]
 }
 

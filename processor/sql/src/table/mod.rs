@@ -103,8 +103,11 @@ impl Table {
         Ok(Self { name, position, columns, watermark, primary_key, connector })
     }
 
-    pub(crate) fn physical_columns(&self) -> Vec<usize> {
-        physical_columns(&self.columns)
+    /// What an `INSERT` fills: the physical columns, and the metadata that is not VIRTUAL.
+    pub(crate) fn written_columns(&self) -> Vec<usize> {
+        let is_written =
+            |origin: &Origin| matches!(origin, Origin::Physical { .. } | Origin::Metadata { is_virtual: false, .. });
+        (0..self.columns.len()).filter(|&column| is_written(&self.columns[column].origin)).collect()
     }
 
     /// These columns as the connector reads or writes them.

@@ -120,7 +120,7 @@ fn tables_are_checked_when_they_are_created() {
          CREATE TABLE u (a INT, ^a INT) WITH ('connector' = 'print') => declared twice
          CREATE TABLE u (a INT, b AS a, c AS ^b) WITH ('connector' = 'print') => unknown column `b`
          CREATE TABLE u (a INT, WATERMARK FOR ^a AS a) WITH ('connector' = 'print') => must be TIMESTAMP(3)
-         CREATE TABLE u (a INT METADATA FROM ^'headers') WITH ('connector' = 'kafka') => `headers` is not supported
+         CREATE TABLE u (a INT METADATA FROM ^'header') WITH ('connector' = 'kafka') => did you mean `headers`?
          CREATE TABLE u (a INT) WITH ('connector' = ^'jdbc') => 'jdbc' is not supported
          CREATE TABLE u (a INT) WITH ('connector' = ^'kafak') => did you mean `kafka`?
          CREATE TABLE u (a INT) WITH ('connector' = 'kafka', ^'topc' = 'a') => did you mean `topic`?

@@ -174,9 +174,7 @@ impl Receiver for WindowTotals {
 }
 
 pub(super) fn late_reason(end: i64) -> String {
-    let end =
-        arrow::temporal_conversions::timestamp_ms_to_datetime(end).map_or(format!("{end} ms"), |end| end.to_string());
-    format!("late: the window that ends at {end} had closed")
+    format!("late: the window that ends at {} had closed", crate::operators::spelled_time(end))
 }
 
 fn end_prefix(end: i64) -> [u8; END_LEN] {

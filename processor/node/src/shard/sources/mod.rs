@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use trift_client::Partition;
 use trift_connectors::{Decoded, SourceSpec};
-use trift_dataflow::{Changes, NodeId, Pace, Progress, Shard};
+use trift_dataflow::{Changes, NodeId, Pace, Progress, RecordTimes, Shard};
 use trift_sql::PlannedSource;
 
 use self::bookmarks::Bookmarks;
@@ -84,11 +84,21 @@ pub(super) struct Feed<'a> {
 impl Feed<'_> {
     /// Pushes consecutive records of one partition, and moves that partition's watermark past them.
     fn push(&mut self, decoded: Decoded, watermark: &mut i64, origins: Origins<'_>) -> Result<()> {
+        self.push_timed(decoded, RecordTimes::default(), watermark, origins)
+    }
+
+    fn push_timed(
+        &mut self,
+        decoded: Decoded,
+        times: RecordTimes<'_>,
+        watermark: &mut i64,
+        origins: Origins<'_>,
+    ) -> Result<()> {
         *self.records += (decoded.batch.len() + decoded.failures.len()) as u64;
         for (index, reason) in &decoded.failures {
             self.outbox.add_undecodable(self.source, reason, origins(*index))?;
         }
-        let prepared = self.shard.prepare(self.source, decoded.batch)?;
+        let prepared = self.shard.prepare_timed(self.source, decoded.batch, times)?;
         let before = std::mem::replace(watermark, prepared.watermark().max(*watermark));
         self.shard.push(prepared, Some(before))?;
         self.outbox.take_effects(self.shard, Some(origins)).map(drop)

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use trift_client::{Admin, Mark, Message, Partition, Reader};
 use trift_config::job::MAX_UNNESTED_BYTES;
 use trift_connectors::{Decoder, Record, RecordLayout, StartAt};
-use trift_dataflow::{Activity, Changes, Pace, Progress, WatermarkMerger};
+use trift_dataflow::{Activity, Changes, Pace, Progress, RecordTimes, WatermarkMerger};
 
 use super::bookmarks::{Bookmark, Bookmarks};
 use super::partitions::{self, MIN_BACKLOG, Part};
@@ -49,6 +49,7 @@ pub(super) struct TopicInput {
     /// By the real clock: a partition of a paused job stops being idle once records come.
     last_idle_check: Instant,
     multiplies_bytes: bool,
+    max_event_time_lead: Option<Duration>,
 }
 
 impl TopicInput {
@@ -118,6 +119,7 @@ impl TopicInput {
             watermarks,
             idle_timeout,
             last_idle_check: Instant::now(),
+            max_event_time_lead: context.plan.settings.max_event_time_lead,
             multiplies_bytes: context.plan.graph.multiplies_bytes(),
         };
         input.read_only((0..input.parts.len()).collect())?;
@@ -186,10 +188,15 @@ impl Input for TopicInput {
         for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
             let index = self.reading[records[0].partition()];
             let Part { partition, mark, last_record, .. } = &mut self.parts[index];
-            records.iter().for_each(|message| self.decoder.push(&record(partition, message)));
-            feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
-                let Record { key, value, topic, partition, offset, .. } = record(partition, &records[origin as usize]);
-                Origin { place: Place::Topic { topic, partition, offset }, key, value }
+            let timestamps_ms = decode(&mut self.decoder, partition, records);
+            let max_lead_ms = self.max_event_time_lead.and_then(|lead| lead.as_millis().try_into().ok());
+            let times = RecordTimes { timestamps_ms: &timestamps_ms, max_lead_ms: max_lead_ms.unwrap_or(i64::MAX) };
+            feed.push_timed(self.decoder.finish(), times, &mut mark.watermark, &|origin| {
+                let message = &records[origin as usize];
+                let Record { key, value, topic, partition, offset, timestamp_ms, .. } = record(partition, message);
+                let place =
+                    Place::Topic { topic, partition, offset, timestamp: timestamp_ms, headers: message.headers() };
+                Origin { place, key, value }
             })?;
             *last_record = now;
             self.watermarks.update(index, Progress::active(mark.watermark), now);
@@ -243,6 +250,24 @@ impl Input for TopicInput {
     }
 }
 
+/// Gives each record's timestamp, or the end of time if it has none.
+fn decode(decoder: &mut Decoder, partition: &Partition, messages: &[Message<'_>]) -> Vec<i64> {
+    let (reads_details, mut headers) = (decoder.reads_details(), Vec::new());
+    let mut timestamps_ms = Vec::with_capacity(messages.len());
+    for message in messages {
+        let mut record = record(partition, message);
+        if reads_details {
+            headers.clear();
+            headers.extend(message.headers());
+            let (has_append_time, leader_epoch) = (message.has_append_time(), message.leader_epoch());
+            record = Record { has_append_time, leader_epoch, headers: &headers, ..record };
+        }
+        decoder.push(&record);
+        timestamps_ms.push(record.timestamp_ms.unwrap_or(i64::MAX));
+    }
+    timestamps_ms
+}
+
 fn record<'a>(partition: &'a Partition, message: &'a Message<'_>) -> Record<'a> {
     Record {
         key: message.key(),
@@ -251,6 +276,7 @@ fn record<'a>(partition: &'a Partition, message: &'a Message<'_>) -> Record<'a> 
         partition: partition.index,
         offset: message.offset(),
         timestamp_ms: message.timestamp_ms(),
+        ..Record::default()
     }
 }
 

@@ -1,0 +1,187 @@
+//! `trift produce`: lines in, records out.
+
+use std::io::{BufRead, Read};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rdkafka::ClientContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use serde_json::Value;
+use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
+
+use crate::admin::Admin;
+use crate::cluster::{Cluster, Context, Error, Result};
+use crate::persist::look_up;
+use crate::record::{Content, Header};
+use crate::transaction::OutRecord;
+
+/// The largest record, spelled with JSON's longest escapes.
+const MAX_LINE_BYTES: usize = 6 * MAX_INTERNAL_RECORD_BYTES;
+/// Long enough to sit out an election or a restart.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// All that a record's object may have. The first three say where it was, and are not used.
+const MEMBERS: [&str; 9] =
+    ["topic", "partition", "offset", "timestamp", "key", "key_base64", "value", "value_base64", "headers"];
+
+#[derive(Debug)]
+pub struct Produce {
+    pub topic: String,
+    pub format: InputFormat,
+    /// `None` places each record as Java's client would.
+    pub partition: Option<i32>,
+    /// Added to each record's own.
+    pub headers: Vec<Header>,
+}
+
+#[derive(Debug)]
+pub enum InputFormat {
+    /// A line is a value, after a key if there is a separator.
+    Lines { key_separator: Option<String> },
+    /// A line is a record's object.
+    Records,
+}
+
+#[derive(Default)]
+struct Tally {
+    written: AtomicU64,
+    first_failure: OnceLock<(usize, String)>,
+}
+
+impl Tally {
+    fn fail(&self, line: usize, cause: impl ToString) {
+        self.first_failure.get_or_init(|| (line, cause.to_string()));
+    }
+}
+
+impl ClientContext for Tally {}
+
+impl ProducerContext for Tally {
+    /// The record's line.
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, line: usize) {
+        match result {
+            Ok(_) => _ = self.written.fetch_add(1, Ordering::Relaxed),
+            Err((error, _)) => self.fail(line, explain(error)),
+        }
+    }
+}
+
+impl Produce {
+    /// Gives the number of records, once all are acknowledged. `source` names the input in messages.
+    pub fn run(&self, cluster: &Cluster, source: &str, mut input: impl BufRead) -> Result<u64> {
+        let producer = self.producer(cluster)?;
+        let (tally, mut line) = (producer.context(), Vec::new());
+        let style = ProgressStyle::with_template("{spinner} {human_pos} records, {per_sec}").to("show progress")?;
+        let progress = ProgressBar::new_spinner().with_style(style);
+        for number in (1..).take_while(|_| tally.first_failure.get().is_none()) {
+            line.clear();
+            let outcome = match (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
+                Ok(0) => break,
+                Ok(MAX_LINE_BYTES) => Err(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)),
+                Ok(_) => self.parse(&line).and_then(|it| it.map_or(Ok(()), |it| self.send(&producer, &it, number))),
+                Err(error) => Err(error.to_string()),
+            };
+            outcome.unwrap_or_else(|cause| tally.fail(number, cause));
+            // Nobody types this many, so the bar never disturbs a person at the keyboard.
+            if number % 4096 == 0 {
+                progress.set_position(tally.written.load(Ordering::Relaxed));
+            }
+        }
+        let flushed = producer.flush(2 * DELIVERY_TIMEOUT);
+        progress.finish_and_clear();
+        let written = tally.written.load(Ordering::Relaxed);
+        if let Some((line, cause)) = tally.first_failure.get() {
+            let action = format!("write line {line} of {source} to topic `{}`", self.topic);
+            return Err(Error::new(action, format_args!("{cause}. Records written: {written}")));
+        }
+        flushed.to(format_args!("write to topic `{}`", self.topic)).map(|()| written)
+    }
+
+    fn producer(&self, cluster: &Cluster) -> Result<ThreadedProducer<Tally>> {
+        cluster.check_reachable()?;
+        // A topic that is yet to be made, or whose settings are closed to this user, is taken to have the usual limit.
+        let admin = Admin::new(cluster)?;
+        let exists = admin.describe([&self.topic]).is_ok_and(|found| !found.is_empty());
+        let batch_limit = exists.then(|| admin.batch_limit(&self.topic).ok()).flatten().unwrap_or(usize::MAX);
+        let mut config = cluster.config();
+        config
+            .set("enable.idempotence", "true")
+            .set("partitioner", "murmur2_random")
+            .set("allow.auto.create.topics", "true")
+            .set("topic.metadata.propagation.max.ms", "5000")
+            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .set("message.max.bytes", MAX_INTERNAL_RECORD_BYTES.to_string())
+            .set("batch.size", batch_limit.clamp(1, 1_000_000).to_string())
+            .set("queue.buffering.max.kbytes", (64 << 10).to_string());
+        let producer: ThreadedProducer<_> = config.create_with_context(Tally::default()).to("create a Kafka client")?;
+        look_up(producer.client(), &self.topic)?;
+        Ok(producer)
+    }
+
+    /// `None` for a blank line.
+    fn parse(&self, line: &[u8]) -> Result<Option<Content>, String> {
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
+        let line = line.strip_suffix(b"\r").unwrap_or(line);
+        let mut content = match &self.format {
+            _ if line.trim_ascii().is_empty() => return Ok(None),
+            InputFormat::Lines { key_separator: None } => Content { value: Some(line.into()), ..Content::default() },
+            InputFormat::Lines { key_separator: Some(separator) } => {
+                let place = line.windows(separator.len()).position(|bytes| bytes == separator.as_bytes());
+                let place = place.ok_or_else(|| format!("it has no {separator:?} to end its key"))?;
+                let value = Some(line[place + separator.len()..].to_vec()).filter(|value| !value.is_empty());
+                Content { key: Some(line[..place].into()), value, ..Content::default() }
+            }
+            InputFormat::Records => record(line)?,
+        };
+        content.headers.extend(self.headers.iter().cloned());
+        Ok(Some(content))
+    }
+
+    fn send(&self, producer: &ThreadedProducer<Tally>, content: &Content, line: usize) -> Result<(), String> {
+        let record = OutRecord {
+            topic: &self.topic,
+            partition: self.partition,
+            key: content.key.as_deref(),
+            value: content.value.as_deref(),
+            timestamp_ms: content.timestamp_ms,
+            headers: &content.headers,
+        };
+        loop {
+            match producer.send(record.tagged(line)) {
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
+                    std::thread::sleep(Duration::from_millis(2))
+                }
+                outcome => return outcome.map_err(|(error, _)| explain(&error)),
+            }
+        }
+    }
+}
+
+fn record(line: &[u8]) -> Result<Content, String> {
+    let Ok(Value::Object(object)) = serde_json::from_slice(line) else {
+        return Err("with --format records, a line is a JSON object such as {\"key\": \"k\", \"value\": \"v\"}".into());
+    };
+    // Plain events would otherwise all become deletions.
+    match object.keys().find(|name| !MEMBERS.contains(&name.as_str())) {
+        Some(name) => {
+            Err(format!("a record has no member {name:.80?}. To send each line as it is, leave out --format"))
+        }
+        None => Content::from_json(&object),
+    }
+}
+
+fn explain(error: &KafkaError) -> String {
+    match error.rdkafka_error_code() {
+        Some(RDKafkaErrorCode::MessageSizeTooLarge) => "it is larger than the topic's max.message.bytes".into(),
+        Some(RDKafkaErrorCode::UnknownPartition) => "the topic has no such partition".into(),
+        Some(RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition) => {
+            "there is no such topic, and the brokers do not create it".into()
+        }
+        Some(code) => code.to_string(),
+        None => error.to_string(),
+    }
+}
