@@ -174,9 +174,13 @@ impl Node {
             Box::new(move || broker.upgrade().map(|broker| broker.metrics_text()).unwrap_or_default()) as _
         });
         let jobs = self.jobs.iter().map(|script| JobFile { name: script.job_name(), sql: script.sql.clone() });
-        let starting = Processor::start(settings, jobs.collect(), broker_metrics);
+        let registry = broker.map(|broker| broker.registry_routes());
+        let starting = Processor::start(settings, jobs.collect(), broker_metrics, registry);
         let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
         let processor = started.map_err(|error| explain(error, &self.jobs))?;
+        if let Some(broker) = broker {
+            broker.announce_registry(scheme, processor.http_addr());
+        }
         tracing::info!("serving REST on {scheme}://{}", processor.http_addr());
         if let Some(greeting) = self.greeting {
             println!("{}", greeting(&format!("{scheme}://{}", address::from_this_machine(processor.http_addr()))));

@@ -5,13 +5,14 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
+use axum::Router;
 use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use trift_config::broker::BrokerSettings;
-use trift_trust::HttpPort;
+use trift_trust::{HttpPort, guarded};
 
 use crate::connection::Entrance;
 use crate::data_folder::{Affiliation, DataFolder};
@@ -22,7 +23,7 @@ use crate::node::{Endpoint, Node};
 use crate::peers::{NodeInfo, Peers};
 use crate::raft::{Host, Space};
 use crate::security::{PeerGuard, Security};
-use crate::{addresses, connection, data_folder, http};
+use crate::{addresses, connection, data_folder, http, registry};
 
 const REFUSALS_PER_WARNING: u64 = 1000;
 
@@ -89,11 +90,14 @@ impl Broker {
             stop: stop.clone().drop_guard(),
             tasks: TaskTracker::new(),
         };
+        let mut registry_port = None;
         if let Some(address) = &settings.http_addr {
-            let bound = TcpListener::bind(address).await;
-            let bound = bound.map_err(|error| StartError::listening(address, "--http-addr", error))?;
+            let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+            let (http_addr, bound) = bound.map_err(|error| StartError::listening(address, "--http-addr", error))?;
+            registry_port = Some((if settings.http_security.tls.is_some() { "https" } else { "http" }, http_addr));
             let port = HttpPort::load(&settings.http_security)?;
-            let routes = http::routes(port.tokens(), Arc::clone(&broker.metrics), Arc::clone(&broker.node));
+            let routes = http::routes(Arc::clone(&broker.metrics), Arc::clone(&broker.node));
+            let routes = guarded(routes, port.tokens(), http_addr.ip().is_loopback(), registry::refusal);
             // A scrape in progress is not worth a slower stop.
             broker.tasks.spawn(stop.clone().run_until_cancelled_owned(port.serve(bound, routes, stop.clone())));
         }
@@ -102,6 +106,9 @@ impl Broker {
                 Running::claim(env, settings, security, (announced, raft), Arc::clone(&broker.metrics)).await?;
             let (node, is_alone, open) = (Arc::clone(&running.node), running.is_alone(), CancellationToken::new());
             broker.node.get_or_init(|| Arc::downgrade(&node));
+            if let Some((scheme, bound)) = registry_port {
+                broker.announce_registry(scheme, bound);
+            }
             if let Some((listener, _)) = peers {
                 node.peers.listen(listener);
             }
@@ -132,6 +139,18 @@ impl Broker {
     /// The address that a further listener is bound to.
     pub fn listener_addr(&self, name: &str) -> Option<SocketAddr> {
         self.listeners.iter().find(|(known, _)| known == name).map(|(_, bound)| *bound)
+    }
+
+    /// The schema registry's REST API. It checks no token: whoever serves it on a port must.
+    pub fn registry_routes(&self) -> Router {
+        registry::routes(Arc::clone(&self.node))
+    }
+
+    /// Tells clients where `registry_routes` are served, for a broker that has no HTTP port of its own.
+    pub fn announce_registry(&self, scheme: &'static str, bound: SocketAddr) {
+        if let Some(node) = self.node.get().and_then(Weak::upgrade) {
+            node.registry.announce(scheme, bound);
+        }
     }
 
     /// Whether the node is a caught-up voter in all its partitions, which is what `/readyz` says.

@@ -23,6 +23,7 @@ mod node;
 mod partition;
 mod peers;
 mod raft;
+mod registry;
 mod replicas;
 mod security;
 #[cfg(all(test, target_os = "linux"))]

@@ -19,6 +19,7 @@ use crate::groups::Groups;
 use crate::metrics::Metrics;
 use crate::peers::{Charter, Peers};
 use crate::raft::Host;
+use crate::registry::Registry;
 use crate::replicas::Replicas;
 use crate::security::Security;
 use crate::topics::Topics;
@@ -73,6 +74,7 @@ pub(crate) struct Node {
     pub(crate) topics: Arc<Topics>,
     pub(crate) groups: Arc<Groups>,
     pub(crate) transactions: Transactions,
+    pub(crate) registry: Registry,
     pub(crate) capacity: Capacity,
     pub(crate) security: Security,
     host: Arc<Host>,
@@ -98,6 +100,7 @@ impl Node {
             peers: peers(),
             controller: Controller::new(&env, &replicas, peers()),
             transactions: Transactions::new(&env, &replicas, peers(), Arc::clone(&topics), Arc::clone(&groups)),
+            registry: Registry::default(),
             env,
             replicas,
             topics,

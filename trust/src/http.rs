@@ -37,7 +37,7 @@ impl HttpPort {
         Ok(Self { tls: tls.map(TlsAcceptor::from), tokens: Arc::new(Tokens::load(settings)?) })
     }
 
-    /// The routes must check each request against these.
+    /// The routes must be `guarded` with these.
     pub fn tokens(&self) -> Arc<Tokens> {
         Arc::clone(&self.tokens)
     }

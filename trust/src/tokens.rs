@@ -26,7 +26,7 @@ pub struct Tokens {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub(crate) enum Denial {
     #[error("this port needs a token that it knows: send `Authorization: Bearer TOKEN`")]
     Unknown,
     #[error("this token may only read: use one from --http-admin-token-file")]
@@ -35,7 +35,7 @@ pub enum Denial {
 
 impl Denial {
     /// `render` gives the answer in the port's own form of errors.
-    pub fn answer(self, render: impl FnOnce(StatusCode) -> Response) -> Response {
+    pub(crate) fn answer(self, render: impl FnOnce(StatusCode) -> Response) -> Response {
         if self == Self::ReadOnly {
             return render(StatusCode::FORBIDDEN);
         }
@@ -70,8 +70,8 @@ impl Tokens {
         !self.admin.is_empty() || !self.read.is_empty()
     }
 
-    pub fn check(&self, request: &Request) -> Result<(), Denial> {
-        let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+    pub(crate) fn check(&self, request: &Request) -> Result<(), Denial> {
+        let only_reads = only_reads(request.method(), request.uri().path());
         if !self.are_required() || (only_reads && OPEN_PATHS.contains(&request.uri().path())) {
             return Ok(());
         }
@@ -82,6 +82,13 @@ impl Tokens {
             _ => Ok(()),
         }
     }
+}
+
+/// The schema registry takes a lookup and a compatibility check as a POST, since each carries a schema.
+fn only_reads(method: &Method, path: &str) -> bool {
+    let is_lookup = path.strip_prefix("/subjects/").is_some_and(|subject| !subject.contains('/'));
+    matches!(*method, Method::GET | Method::HEAD)
+        || (method == Method::POST && (is_lookup || path.starts_with("/compatibility/")))
 }
 
 fn fingerprint(token: &str) -> Vec<u8> {
@@ -131,6 +138,10 @@ mod tests {
             ("GET", "/v1", "Bearer new-admin-token-0", Ok(())),
             ("GET", "/v1", basic.as_str(), Ok(())),
             ("DELETE", "/v1", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
+            ("POST", "/subjects/a%2Fb", "Bearer only-a-read:token", Ok(())),
+            ("POST", "/compatibility/subjects/a/versions", "Bearer only-a-read:token", Ok(())),
+            ("POST", "/subjects/a/versions", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
+            ("DELETE", "/subjects/a", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
             ("GET", "/v1", "Bearer new-admin-token-", Err(Denial::Unknown)),
             ("GET", "/v1", "Bearer ", Err(Denial::Unknown)),
             ("GET", "/metrics", "", Err(Denial::Unknown)),

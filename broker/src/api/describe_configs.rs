@@ -4,7 +4,6 @@ use trift_config::broker::limits;
 
 use super::{Api, Call, distinct};
 use crate::cluster::{Configurable, NodeState, USUAL_COPIES};
-use crate::node::Node;
 use crate::topics::{Described, Kind, Owner, Source};
 use crate::wire::{ErrorCode, Refusal, message};
 
@@ -59,7 +58,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let topics = resources.iter().filter(|resource| resource.kind == TOPIC).map(|resource| &resource.name);
     // Without a controller, what this node knows must do.
     let _ = call.node.topics.look_up(topics).await;
-    let results = resources.into_iter().map(|Resource { kind, name, keys }| match settings(call.node, kind, &name) {
+    let results = resources.into_iter().map(|Resource { kind, name, keys }| match settings(call, kind, &name) {
         Ok(mut configs) => {
             let keys = keys.unwrap_or_default();
             configs.retain(|setting| keys.is_empty() || keys.contains(&setting.name));
@@ -87,7 +86,8 @@ pub(super) fn resource(kind: i8, name: &str) -> Result<Configurable, Refusal> {
     }))
 }
 
-fn settings(node: &Node, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
+fn settings(call: &Call<'_>, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> {
+    let node = call.node;
     let owner = match resource(kind, name)? {
         Configurable::Topic(name) => return Ok(node.topics.named(&name)?.config.describe().map(changeable).collect()),
         Configurable::Other(owner) => owner,
@@ -98,7 +98,7 @@ fn settings(node: &Node, kind: i8, name: &str) -> Result<Vec<Setting>, Refusal> 
         Owner::Group(_) => Ok(own.collect()),
         // The empty name asks for what was changed for all brokers while they ran.
         Owner::AllBrokers => Ok(defaults.chain(own).filter(|setting| !setting.is_default).collect()),
-        Owner::Broker(id) if id == node.settings.node_id => Ok(fixed(node).chain(defaults).chain(own).collect()),
+        Owner::Broker(id) if id == node.settings.node_id => Ok(fixed(call).chain(defaults).chain(own).collect()),
         Owner::Broker(_) => {
             Err(ErrorCode::INVALID_REQUEST.because(format!("this is broker {}", node.settings.node_id)))
         }
@@ -137,7 +137,8 @@ fn changeable(setting: Described) -> Setting {
     }
 }
 
-fn fixed(node: &Node) -> impl Iterator<Item = Setting> {
+fn fixed(call: &Call<'_>) -> impl Iterator<Item = Setting> {
+    let node = call.node;
     let setting = |name: &str, value_type, value: &dyn ToString| Setting {
         name: name.to_owned(),
         value: Some(value.to_string()),
@@ -162,5 +163,7 @@ fn fixed(node: &Node) -> impl Iterator<Item = Setting> {
         setting("socket.request.max.bytes", INT, &limits::MAX_REQUEST_BYTES),
         setting("transaction.max.timeout.ms", INT, &limits::MAX_TRANSACTION_TIMEOUT.as_millis()),
     ];
-    fixed.into_iter().chain(node.settings.rack.as_ref().map(|rack| setting("broker.rack", STRING, rack)))
+    let rack = node.settings.rack.as_ref().map(|rack| setting("broker.rack", STRING, rack));
+    let registry = node.registry.url(&call.client.broker).map(|url| setting("schema.registry.url", STRING, &url));
+    fixed.into_iter().chain(rack).chain(registry)
 }

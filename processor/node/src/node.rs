@@ -27,6 +27,8 @@ pub(crate) struct Node {
     pub(crate) admission: Admission,
     pub(crate) state: LocalState,
     pub(crate) memory: Budget,
+    /// The schema registry of the broker in this process, if there is one. It asks for no token.
+    pub(crate) own_registry: Option<axum::Router>,
     /// Every shard that has state on this node's disk, running or not.
     pub(crate) shards: Mutex<BTreeMap<(Generation, usize), Arc<LocalShard>>>,
     /// By generation and revision.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -83,11 +84,12 @@ pub struct Processor {
 impl Processor {
     /// Returns once the node can serve. Until the brokers answer it waits, with `/readyz` at 503.
     ///
-    /// `more_metrics` gives further Prometheus text for `/metrics`.
+    /// `more_metrics` gives further Prometheus text for `/metrics`. `own_registry` is served beside the REST API.
     pub async fn start(
         settings: ProcessorSettings,
         jobs: Vec<JobFile>,
         more_metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
+        own_registry: Option<Router>,
     ) -> Result<Self, StartError> {
         let bound =
             TcpListener::bind(&settings.http_addr).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
@@ -96,7 +98,7 @@ impl Processor {
         let (replace, port) = (settings.replace, HttpPort::load(&settings.http_security).map_err(other)?);
         let membership = cluster::Membership::new(&settings, http_addr);
         let (tokens, files) = (port.tokens(), jobs.clone());
-        let node = spawn_blocking(move || open(&settings, &tokens, &files)).await.map_err(other)??;
+        let node = spawn_blocking(move || open(&settings, &tokens, &files, own_registry)).await.map_err(other)??;
 
         let stop_http = CancellationToken::new();
         let more_metrics: MetricsSource = more_metrics.map(Arc::from);
@@ -164,7 +166,12 @@ async fn blocking<T: Send + 'static>(
 }
 
 /// Everything that can fail without the brokers.
-fn open(settings: &ProcessorSettings, tokens: &Tokens, jobs: &[JobFile]) -> Result<Arc<Node>, StartError> {
+fn open(
+    settings: &ProcessorSettings,
+    tokens: &Tokens,
+    jobs: &[JobFile],
+    own_registry: Option<Router>,
+) -> Result<Arc<Node>, StartError> {
     let real_root =
         |path: &PathBuf| path.canonicalize().map_err(|cause| StartError::FileRoot { path: path.clone(), cause });
     let file_roots = settings.file_roots.iter().map(real_root).collect::<Result<_, _>>()?;
@@ -187,6 +194,7 @@ fn open(settings: &ProcessorSettings, tokens: &Tokens, jobs: &[JobFile]) -> Resu
         admission,
         state,
         memory,
+        own_registry,
         shards: Default::default(),
         parts: Default::default(),
         speed: Default::default(),

@@ -2,7 +2,6 @@
 
 mod dead_letters;
 mod follow;
-mod guard;
 mod internal;
 mod jobs;
 mod lifecycle;
@@ -21,10 +20,11 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use tokio::sync::Semaphore;
 use trift_config::job::MAX_SCRIPT_BYTES;
-use trift_trust::Tokens;
+use trift_trust::{Tokens, guarded};
 
 use self::problem::Problem;
 use crate::catalog::Catalog;
@@ -50,7 +50,8 @@ struct Api {
 }
 
 pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<Tokens>, on_loopback: bool) -> Router {
-    Router::new()
+    let registry = node.own_registry.clone().unwrap_or_default();
+    let routes = Router::new()
         .route("/", get(operations::index))
         .route("/healthz", get(operations::health))
         .route("/readyz", get(operations::readiness))
@@ -75,13 +76,13 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
         })
         .layer(DefaultBodyLimit::max(MAX_SCRIPT_BYTES))
-        .layer(axum::middleware::from_fn_with_state((tokens, on_loopback), guard::admit))
         .with_state(Api {
             node,
             more_metrics,
             follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
             scan_slots: Arc::new(Semaphore::new(MAX_SCANS)),
-        })
+        });
+    guarded(routes.merge(registry), tokens, on_loopback, |status, reason| Problem::new(status, reason).into_response())
 }
 
 impl Api {

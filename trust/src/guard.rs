@@ -1,30 +1,40 @@
-//! Asks for a token, and keeps other sites' pages from using the API through the user's browser.
+//! Asks for a token, and keeps other sites' pages from using a port through the user's browser.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use trift_trust::Tokens;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 
-use super::problem::Problem;
+use crate::tokens::Tokens;
 
-pub(super) async fn admit(
-    State((tokens, on_loopback)): State<(Arc<Tokens>, bool)>,
+/// Gives a refusal in the port's own form of errors.
+type Render = fn(StatusCode, String) -> Response;
+
+/// Checks every request to `routes`, its fallbacks included.
+pub fn guarded(routes: Router, tokens: Arc<Tokens>, on_loopback: bool, render: Render) -> Router {
+    routes.layer(from_fn_with_state((tokens, on_loopback, render), admit))
+}
+
+async fn admit(
+    State((tokens, on_loopback, render)): State<(Arc<Tokens>, bool, Render)>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Response {
     let trusts_loopback = on_loopback && !tokens.are_required();
-    check(request.headers(), trusts_loopback).map_err(|reason| Problem::new(StatusCode::FORBIDDEN, reason))?;
+    if let Err(reason) = check(request.headers(), trusts_loopback) {
+        return render(StatusCode::FORBIDDEN, reason.to_owned());
+    }
     if let Err(denial) = tokens.check(&request) {
-        return Ok(denial.answer(|status| Problem::new(status, denial).into_response()));
+        return denial.answer(|status| render(status, denial.to_string()));
     }
     let mut response = next.run(request).await;
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    Ok(response)
+    response
 }
 
 fn check(headers: &HeaderMap, trusts_loopback: bool) -> Result<(), &'static str> {
