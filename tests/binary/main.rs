@@ -4,6 +4,7 @@
 //! takes: they poll, with deadlines that suit a debug build on a loaded machine.
 
 mod bad_records;
+mod change_data;
 mod cluster;
 mod dead_letters;
 mod examples;

@@ -105,6 +105,12 @@ impl Column {
         self.len().checked_sub(1).is_some_and(|last| !self.nulls.is_valid(last))
     }
 
+    /// Whether the last value is this text, or these bytes.
+    pub(crate) fn ends_with(&self, value: &[u8]) -> bool {
+        let (Values::Text(offsets, bytes) | Values::Binary(offsets, bytes)) = &self.values else { return false };
+        matches!(offsets[..], [.., start, end] if bytes[start as usize..end as usize] == *value)
+    }
+
     /// Counts the value that the caller has put into `values`.
     #[inline]
     pub(crate) fn close_value(&mut self) -> Result<(), Mismatch> {
@@ -308,6 +314,7 @@ impl Column {
         };
         let remedy = self.encoding.remedy.as_ref().map_or(String::new(), |remedy| format!(": {remedy}"));
         match mismatch {
+            Mismatch::Type if self.data_type.is_numeric() => format!("expected {name}, found {value}{remedy}"),
             Mismatch::Type => format!("expected {name}{form}, found {value}"),
             Mismatch::Range => format!("{value} is out of range for {name}"),
             Mismatch::EpochNumber => {

@@ -178,7 +178,7 @@ impl Decoder {
 
     #[inline]
     fn read_insertion(&mut self, record: &Record, value: &[u8], first_row: usize) -> Result<usize, Failure> {
-        let Change { rows, retracts } = self.value.read(value, &mut self.columns, first_row)?;
+        let Change { rows, retracts } = self.value.read(value, record.key, &mut self.columns, first_row)?;
         let incomplete = if self.beside_value.is_empty() { 0 } else { rows };
         for row in first_row..first_row + incomplete {
             if let (Some(reader), Some(key)) = (&mut self.key_beside_value, record.key) {
@@ -255,28 +255,34 @@ enum FormatReader {
     /// Without a field if the job does not read it.
     Raw(Option<(usize, String)>, RawOptions),
     Csv(CsvReader),
-    Debezium(DebeziumReader),
+    Debezium(Box<DebeziumReader>),
 }
 
 impl PartReader {
-    fn new(RecordLayout { schema, metadata, .. }: &RecordLayout, format: &Format, fields: &[(usize, String)]) -> Self {
+    fn new(layout: &RecordLayout, format: &Format, fields: &[(usize, String)]) -> Self {
         let reader = match format {
-            Format::Json(options) => FormatReader::Json(JsonReader::new(schema, fields, options)),
+            Format::Json(options) => FormatReader::Json(JsonReader::new(&layout.schema, fields, options)),
             Format::Raw(options) => FormatReader::Raw(fields.first().cloned(), options.clone()),
             Format::Csv(options) => FormatReader::Csv(CsvReader::new(fields, options)),
-            Format::Debezium(options) => FormatReader::Debezium(DebeziumReader::new(schema, fields, metadata, options)),
+            Format::Debezium(options) => FormatReader::Debezium(Box::new(DebeziumReader::new(layout, options))),
         };
         Self { format: reader, ignores_errors: format.ignores_parse_errors() }
     }
 
     /// Appends to its own columns, which hold `row` rows.
     #[inline]
-    fn read(&mut self, bytes: &[u8], columns: &mut [Column], row: usize) -> Result<Change, Failure> {
+    fn read(
+        &mut self,
+        bytes: &[u8],
+        key: Option<&[u8]>,
+        columns: &mut [Column],
+        row: usize,
+    ) -> Result<Change, Failure> {
         let insertions = |rows| Change { rows, retracts: false };
         let read = match &mut self.format {
             FormatReader::Json(json) => json.read(bytes, columns, row).map(insertions),
             FormatReader::Csv(csv) => csv.read(bytes, columns).map(insertions),
-            FormatReader::Debezium(debezium) => debezium.read(bytes, columns, row),
+            FormatReader::Debezium(debezium) => debezium.read(bytes, key, columns, row),
             FormatReader::Raw(None, _) => Ok(insertions(1)),
             FormatReader::Raw(Some((column, name)), options) => raw::read(bytes, &mut columns[*column], options)
                 .map(|()| insertions(1))
@@ -286,7 +292,7 @@ impl PartReader {
     }
 
     fn read_key(&mut self, key: &[u8], columns: &mut [Column], row: usize) -> Result<(), Failure> {
-        match self.read(key, columns, row).map(|change| change.rows) {
+        match self.read(key, None, columns, row).map(|change| change.rows) {
             Ok(1) => Ok(()),
             Ok(rows) => Err(Failure { reason: format!("the key holds {rows} objects instead of one"), ignored: false }),
             Err(failure) => Err(Failure { reason: format!("in the key, {}", failure.reason), ..failure }),

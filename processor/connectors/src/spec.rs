@@ -17,6 +17,17 @@ pub enum SourceSpec {
     Generated(GeneratorSpec),
 }
 
+impl SourceSpec {
+    /// Tells a changelog's format its table's primary key, and whether the job keeps each key's row.
+    pub fn declare_key(&mut self, key: Vec<usize>, stores_rows: bool) {
+        if let Self::Topics { layout, .. } | Self::Files { layout, .. } = self
+            && let Format::Debezium(options) = &mut layout.value.format
+        {
+            (options.primary_key, options.stores_rows) = (key, stores_rows);
+        }
+    }
+}
+
 /// Where a sink's rows go.
 #[derive(Clone, Debug)]
 pub enum SinkSpec {
@@ -180,8 +191,16 @@ pub struct CsvOptions {
 /// Flink's `debezium-json.*` options.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DebeziumOptions {
-    /// Affects reading only: the change is under `payload`.
-    pub schema_include: bool,
+    /// What the table's options start with, such as `value.debezium-json.`.
+    pub prefix: String,
+    /// Affects reading only: whether the change is under `payload`. With `None`, each record shows that.
+    pub schema_include: Option<bool>,
+    /// Only for reading: where no schema says otherwise, text for a DECIMAL is Base64 at the column's scale.
+    pub base64_decimals: bool,
+    /// Its columns in the layout's schema. It may be empty.
+    pub primary_key: Vec<usize>,
+    /// The job keeps each primary key's row, and so needs no more of `before` than the key.
+    pub stores_rows: bool,
     pub json: JsonOptions,
 }
 

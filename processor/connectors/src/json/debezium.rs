@@ -1,14 +1,13 @@
 //! The `debezium-json` format: a change to one row, in an envelope.
 
-use arrow::datatypes::Schema;
-
+use super::connect::Schemas;
+use super::envelope::{Envelope, OLD_ROW_REMEDY, Payload, Result};
+use super::identity::{Rest, UNAVAILABLE, beside_key, key_names};
 use super::read::{Fault, Nested, ObjectReader, not_an_object};
 use super::scanner::Scanner;
 use super::write::ObjectWriter;
 use crate::column::{Column, excerpt};
-use crate::spec::{DebeziumOptions, EnvelopeField, JsonOptions, RecordMetadata};
-
-type Result<T> = std::result::Result<T, Box<Fault>>;
+use crate::spec::{DebeziumOptions, EnvelopeField, JsonOptions, RecordLayout, RecordMetadata};
 
 /// The rows that a record added. The first may be a retraction, and no other.
 pub(crate) struct Change {
@@ -18,49 +17,35 @@ pub(crate) struct Change {
 
 pub(crate) struct DebeziumReader {
     image: ObjectReader,
-    image_columns: Vec<usize>,
+    fields: Vec<(usize, String)>,
+    schemas: Schemas,
     metadata: Vec<(usize, EnvelopeField, Nested)>,
     options: DebeziumOptions,
 }
 
-/// The text of a record from the start of each member's value on. A null is as good as no member.
-#[derive(Default)]
-struct Envelope<'a> {
-    before: Option<&'a [u8]>,
-    after: Option<&'a [u8]>,
-    op: Option<&'a [u8]>,
-    source: Option<&'a [u8]>,
-    ts_ms: Option<&'a [u8]>,
-    schema: Option<&'a [u8]>,
-    has_payload: bool,
-    /// The images that were read into the columns on the way, in order.
-    read: [Option<&'a [u8]>; 2],
-}
-
 impl DebeziumReader {
-    pub(crate) fn new(
-        schema: &Schema,
-        fields: &[(usize, String)],
-        metadata: &[(usize, RecordMetadata)],
-        options: &DebeziumOptions,
-    ) -> Self {
+    /// Reads the layout's value.
+    pub(crate) fn new(RecordLayout { schema, value, metadata, .. }: &RecordLayout, options: &DebeziumOptions) -> Self {
         let type_of = |column: usize| schema.field(column).data_type();
         let metadata = metadata.iter().filter_map(|&(column, metadata)| match metadata {
             RecordMetadata::Envelope(field) => Some((column, field, Nested::new(type_of(column)))),
             _ => None,
         });
+        let fields = value.fields.iter().map(|(column, name)| (*column, name.as_str(), type_of(*column)));
         Self {
-            image: ObjectReader::new(fields.iter().map(|(column, name)| (*column, name.as_str(), type_of(*column)))),
-            image_columns: fields.iter().map(|(column, _)| *column).collect(),
+            image: ObjectReader::new(fields),
+            fields: value.fields.clone(),
+            schemas: Schemas::new(schema, value, options),
             metadata: metadata.collect(),
             options: options.clone(),
         }
     }
 
-    /// Appends to its columns, which hold `row` rows.
+    /// Appends to its columns, which hold `row` rows. `key` is the record's.
     pub(crate) fn read(
         &mut self,
         json: &[u8],
+        key: Option<&[u8]>,
         columns: &mut [Column],
         row: usize,
     ) -> std::result::Result<Change, String> {
@@ -71,24 +56,42 @@ impl DebeziumReader {
             return Ok(Change { rows: 0, retracts: false });
         }
         let mut scanner = Scanner::new(json);
-        self.read_change(&mut scanner, columns, row).map_err(|fault| fault.describe(&scanner))
+        self.read_change(&mut scanner, key, columns, row).map_err(|fault| fault.describe(&scanner))
     }
 
-    fn read_change(&mut self, scanner: &mut Scanner, columns: &mut [Column], row: usize) -> Result<Change> {
+    fn read_change(
+        &mut self,
+        scanner: &mut Scanner,
+        key: Option<&[u8]>,
+        columns: &mut [Column],
+        row: usize,
+    ) -> Result<Change> {
         let mut envelope = Envelope::default();
-        self.read_members(scanner, self.options.schema_include, &mut envelope, columns, row)?;
+        self.read_members(scanner, true, &mut envelope, columns, row)?;
         scanner.finish()?;
-        let (images, retracts) = envelope.images(self.options.schema_include)?;
+        if let (Payload::Skipped(payload), None, None | Some(true)) =
+            (envelope.payload, envelope.op, self.options.schema_include)
+        {
+            envelope.payload = Payload::Read;
+            self.read_members(&mut Scanner::new(payload), false, &mut envelope, columns, row)?;
+        }
+        let (images, retracts) = envelope.images(&self.options)?;
         let length = |image: Option<&[u8]>| image.map(<[u8]>::len);
         if images.map(length) != envelope.read.map(length) {
-            self.image_columns.iter().for_each(|&column| columns[column].truncate(row));
+            self.fields.iter().for_each(|(column, _)| columns[*column].truncate(row));
             for (index, image) in images.into_iter().flatten().enumerate() {
-                self.read_image(&mut Scanner::new(image), columns, row + index)?;
+                self.read_image(&mut Scanner::new(image), &envelope, columns, row + index)?;
             }
+        }
+        match (images, retracts, self.options.stores_rows) {
+            ([Some(before), None], true, true) => self.delete_by_key(before, columns, row)?,
+            ([Some(before), None], true, false) => self.check_whole(before, &envelope, key)?,
+            ([Some(_), _], false, true) => self.check_available(columns)?,
+            _ => {}
         }
         let rows = images.iter().flatten().count();
         for (column, field, nested) in &mut self.metadata {
-            let value = envelope.metadata(*field)?;
+            let value = envelope.metadata(*field);
             (0..rows)
                 .try_for_each(|_| push_metadata(&mut columns[*column], *field, nested, value, &self.options.json))?;
         }
@@ -99,7 +102,7 @@ impl DebeziumReader {
     fn read_members<'a>(
         &mut self,
         scanner: &mut Scanner<'a>,
-        is_wrapper: bool,
+        is_outermost: bool,
         envelope: &mut Envelope<'a>,
         columns: &mut [Column],
         row: usize,
@@ -107,29 +110,37 @@ impl DebeziumReader {
         if !scanner.eat(b'{') {
             return Err(not_an_object(scanner.rest()));
         }
+        let may_wrap = is_outermost && self.options.schema_include != Some(false);
+        let may_be_change = !is_outermost || self.options.schema_include != Some(true);
         let mut first = true;
         while let Some(key) = scanner.next_key(std::mem::take(&mut first))? {
             let value = (scanner.peek() != b'n').then(|| scanner.rest());
-            match (&*key, is_wrapper) {
-                (b"payload", true) if value.is_some() => {
-                    envelope.has_payload = true;
+            match &*key {
+                b"schema" if may_wrap && scanner.peek() == b'{' => {
+                    (envelope.schema, envelope.declared) = (value, Some(self.schemas.read(scanner)?));
+                    continue;
+                }
+                b"schema" if is_outermost => envelope.schema = value,
+                b"payload" if may_wrap && value.is_some() && envelope.declared.is_some() && envelope.op.is_none() => {
+                    envelope.payload = Payload::Read;
                     self.read_members(scanner, false, envelope, columns, row)?;
                     continue;
                 }
-                (b"payload", false) => envelope.has_payload = true,
-                (b"schema", _) if is_wrapper == self.options.schema_include => envelope.schema = value,
-                (b"before", false) => envelope.before = value,
-                (b"after", false) => envelope.after = value,
-                (b"op", false) => envelope.op = value,
-                (b"source", false) => envelope.source = value,
-                (b"ts_ms", false) => envelope.ts_ms = value,
+                b"payload" if is_outermost => envelope.payload = value.map_or(Payload::Null, Payload::Skipped),
+                _ if !may_be_change => {}
+                b"before" => envelope.before = value,
+                b"after" => envelope.after = value,
+                b"op" => envelope.op = value,
+                b"source" => envelope.source = value,
+                b"ts_ms" => envelope.ts_ms = value,
                 _ => {}
             }
-            let is_image = !is_wrapper && value.is_some() && matches!(&*key, b"before" | b"after");
+            let is_image = may_be_change && value.is_some() && matches!(&*key, b"before" | b"after");
             match envelope.read.iter().position(Option::is_none).filter(|_| is_image) {
                 Some(index) => {
                     envelope.read[index] = value;
-                    self.read_image(scanner, columns, row + index).map_err(|fault| fault.within(&excerpt(&key)))?;
+                    let read = self.read_image(scanner, envelope, columns, row + index);
+                    read.map_err(|fault| fault.within(&excerpt(&key)))?;
                 }
                 None => scanner.skip_value()?,
             }
@@ -137,60 +148,65 @@ impl DebeziumReader {
         Ok(())
     }
 
-    fn read_image(&mut self, scanner: &mut Scanner, columns: &mut [Column], row: usize) -> Result<()> {
+    fn read_image(
+        &mut self,
+        scanner: &mut Scanner,
+        envelope: &Envelope,
+        columns: &mut [Column],
+        row: usize,
+    ) -> Result<()> {
         if !scanner.eat(b'{') {
             return Err(not_an_object(scanner.rest()));
         }
+        self.schemas.apply(envelope.declared.as_ref(), columns);
         self.image.read(scanner, columns, row, &self.options.json)
     }
-}
 
-impl<'a> Envelope<'a> {
-    /// The rows that the change consists of, and whether the first is retracted.
-    fn images(&self, schema_include: bool) -> Result<([Option<&'a [u8]>; 2], bool)> {
-        let refuse = |reason: &str| Fault::value(reason.into());
-        let Some(op) = self.op else {
-            return Err(refuse(match (schema_include, self.has_payload) {
-                (false, true) => "the change is under `payload`: set 'debezium-json.schema-include' = 'true'",
-                (true, false) => "the record has no `payload`, but 'debezium-json.schema-include' is set",
-                _ => "the record has no `op`, so it is no Debezium change",
-            }));
-        };
-        let before = || {
-            self.before.map(Some).ok_or_else(|| {
-                refuse("an update or a deletion has no `before`: in PostgreSQL, give the table REPLICA IDENTITY FULL")
-            })
-        };
-        let after = || self.after.map(Some).ok_or_else(|| refuse("an insertion or an update has no `after`"));
-        let mut scanner = Scanner::new(op);
-        scanner.skip_value()?;
-        match scanner.since(0) {
-            br#""c""# | br#""r""# => Ok(([after()?, None], false)),
-            br#""u""# => Ok(([before()?, after()?], true)),
-            br#""d""# => Ok(([before()?, None], true)),
-            other => Err(refuse(&format!(r#"`op` is {}, and not "c", "r", "u" or "d""#, excerpt(other)))),
-        }
+    fn key_fields(&self) -> impl Iterator<Item = &(usize, String)> {
+        self.fields.iter().filter(|(column, _)| self.options.primary_key.contains(column))
     }
 
-    fn metadata(&self, field: EnvelopeField) -> Result<Option<&'a [u8]>> {
-        let name: &[u8] = match field {
-            EnvelopeField::Schema => return Ok(self.schema),
-            EnvelopeField::IngestionTimestamp => return Ok(self.ts_ms),
-            EnvelopeField::SourceProperties => return Ok(self.source),
-            EnvelopeField::SourceTimestamp => b"ts_ms",
-            EnvelopeField::SourceDatabase => b"db",
-            EnvelopeField::SourceSchema => b"schema",
-            EnvelopeField::SourceTable => b"table",
-        };
-        let Some(members) = self.source.and_then(|source| source.strip_prefix(b"{")) else { return Ok(None) };
-        let mut scanner = Scanner::new(members);
-        while let Some(key) = scanner.next_key(scanner.at == 0)? {
-            if *key == *name {
-                return Ok((scanner.peek() != b'n').then(|| scanner.rest()));
-            }
-            scanner.skip_value()?;
+    fn is_key(&self, name: &[u8]) -> bool {
+        self.key_fields().any(|(_, part)| part.as_bytes() == name)
+    }
+
+    /// The job takes back the row that it has stored, so the key is all that a deletion needs.
+    fn delete_by_key(&self, before: &[u8], columns: &mut [Column], row: usize) -> Result<()> {
+        if let Some((_, name)) = self.key_fields().find(|(column, _)| columns[*column].ends_with_null()) {
+            let reason = "a deletion lacks this part of the PRIMARY KEY: declare the key that the database has";
+            return Err(Fault::value(reason.into()).within(name).within("before"));
         }
-        Ok(None)
+        // A filler must not pass for an event time, or fail a computed column.
+        if beside_key(before, |name| self.is_key(name)) == Rest::Blanks {
+            for (column, _) in self.fields.iter().filter(|(column, _)| !self.options.primary_key.contains(column)) {
+                columns[*column].truncate(row);
+                columns[*column].push_null();
+            }
+        }
+        Ok(())
+    }
+
+    /// Retracting less than the row would lower a count, and leave the row's values in every sum.
+    fn check_whole(&self, before: &[u8], envelope: &Envelope, record_key: Option<&[u8]>) -> Result<()> {
+        let key = if self.options.primary_key.is_empty() { key_names(record_key, before) } else { Vec::new() };
+        let is_key = |name: &[u8]| self.is_key(name) || key.iter().any(|part| **part == *name);
+        let absent_is_null = self.options.json.omit_null_fields || self.options.json.ignore_parse_errors;
+        let is_partial = match beside_key(before, is_key) {
+            Rest::Values => false,
+            Rest::Nothing if !absent_is_null => true,
+            Rest::Nothing | Rest::Blanks => envelope.is_from_postgres(),
+        };
+        if is_partial && self.fields.iter().any(|(_, name)| !is_key(name.as_bytes())) {
+            return Err(Fault::value(format!("a deletion's `before` holds nothing but a key: {OLD_ROW_REMEDY}")));
+        }
+        Ok(())
+    }
+
+    fn check_available(&self, columns: &[Column]) -> Result<()> {
+        let reason = "PostgreSQL did not log this large value, which the update left as it was: \
+                      give the table REPLICA IDENTITY FULL";
+        let unavailable = self.fields.iter().find(|(column, _)| columns[*column].ends_with(UNAVAILABLE));
+        unavailable.map_or(Ok(()), |(_, name)| Err(Fault::value(reason.into()).within(name).within("after")))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The formats `json` and `debezium-json`.
 
+mod connect;
 mod debezium;
+mod envelope;
+mod identity;
 mod read;
 mod scanner;
 mod write;

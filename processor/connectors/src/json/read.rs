@@ -7,8 +7,10 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Schema};
 
+use super::connect::{push_base64_decimal, push_scaled_decimal};
 use super::scanner::{Expected, Scanner, write_compact};
 use crate::column::{Column, Mismatch, Values, excerpt};
+use crate::epoch::Semantic;
 use crate::number::{Rounding, parse_decimal};
 use crate::spec::JsonOptions;
 
@@ -262,7 +264,11 @@ impl Nested {
         let first = scanner.peek();
         let start = scanner.at;
         let pushed = if first == b'"' {
-            column.push_text(&scanner.string()?)
+            let text = scanner.string()?;
+            match column.encoding.semantic {
+                Some(Semantic::Decimal { scale }) => push_base64_decimal(column, &text, scale),
+                _ => column.push_text(&text),
+            }
         } else if let Values::Integer(..) = column.values
             && let Some(value) = scanner.small_integer()
         {
@@ -296,6 +302,14 @@ impl Nested {
                 if let Err(mismatch) = value.read_entries(scanner, entries, options)? {
                     return Ok(Err(mismatch));
                 }
+            }
+            _ if matches!(
+                column.encoding.semantic,
+                Some(Semantic::Decimal { .. } | Semantic::VariableScaleDecimal)
+            ) =>
+            {
+                scanner.skip_value()?;
+                return Ok(push_scaled_decimal(column, scanner.since(start)));
             }
             (_, values) => {
                 scanner.skip_value()?;
@@ -340,7 +354,7 @@ impl Nested {
 }
 
 /// Appends a number, `true`, `false` or `null`.
-fn push_token(column: &mut Column, token: &[u8]) -> Result<(), Mismatch> {
+pub(super) fn push_token(column: &mut Column, token: &[u8]) -> Result<(), Mismatch> {
     match &column.values {
         _ if token == b"null" => {
             column.push_null();

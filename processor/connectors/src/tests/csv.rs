@@ -11,7 +11,7 @@ use super::*;
 
 const PARTS: [&str; 14] = ["a", "7", " ", ",", ",", "\"", "\"", "\\", "\n", "\n", "\r\n", "#", "¦", "§"];
 
-fn csv(schema: &SchemaRef, adjust: impl FnOnce(&mut CsvOptions)) -> RecordLayout {
+pub(super) fn csv(schema: &SchemaRef, adjust: impl FnOnce(&mut CsvOptions)) -> RecordLayout {
     let mut options = CsvOptions {
         field_names: schema.fields().iter().map(|field| field.name().clone()).collect(),
         delimiter: ',',

@@ -5,19 +5,21 @@ use rand::seq::SliceRandom;
 
 use super::*;
 
-fn debezium(schema: SchemaRef, schema_include: bool) -> RecordLayout {
-    layout(schema, Format::Debezium(DebeziumOptions { schema_include, ..Default::default() }))
+pub(super) fn debezium(schema: SchemaRef, adjust: impl FnOnce(&mut DebeziumOptions)) -> RecordLayout {
+    let mut options = DebeziumOptions { prefix: "debezium-json.".into(), ..Default::default() };
+    adjust(&mut options);
+    layout(schema, Format::Debezium(options))
 }
 
 /// Each row with its origin and weight.
-fn changes(decoded: &Decoded) -> Vec<(u32, i64, String)> {
+pub(super) fn changes(decoded: &Decoded) -> Vec<(u32, i64, String)> {
     let rows = shown(&decoded.batch.rows).into_iter().enumerate();
     rows.map(|(row, text)| (origins(decoded)[row], decoded.batch.weight(row), text)).collect()
 }
 
 #[test]
 fn weights_read_back_and_damage_costs_only_its_record() {
-    let (layout, random) = (debezium(every_type(), false), &mut seeded(1));
+    let (layout, random) = (debezium(every_type(), |_| ()), &mut seeded(1));
     let weights = (0..200).map(|_| if random.random() { 1 } else { -1 }).collect();
     let batch = Batch { rows: random_rows(&layout.schema, 1, 200), weights: Some(weights), origins: None };
     let mut records: Vec<_> = encode(&layout, &batch).into_iter().map(|(_, value)| value.unwrap()).collect();
@@ -34,7 +36,7 @@ fn weights_read_back_and_damage_costs_only_its_record() {
 
 #[test]
 fn the_op_alone_decides_whatever_the_order_of_the_members() {
-    let (layout, random) = (debezium(schema(&[("n", DataType::Int32)]), false), &mut seeded(2));
+    let (layout, random) = (debezium(schema(&[("n", DataType::Int32)]), |_| ()), &mut seeded(2));
     let (mut records, mut wanted) = (Vec::new(), Vec::new());
     for origin in 0..500 {
         let images = [1, 2].map(|n| random.random_bool(0.7).then(|| format!(r#"{{"n":{}}}"#, origin * 10 + n)));
@@ -64,7 +66,7 @@ fn metadata_comes_from_the_envelope_and_errors_name_the_remedy() {
         ("table", DataType::Utf8),
         ("all", map_of(DataType::Utf8, DataType::Utf8)),
     ];
-    let mut layout = debezium(schema(&columns), true);
+    let mut layout = debezium(schema(&columns), |options| options.schema_include = Some(true));
     layout.value.fields.truncate(1);
     let metadata = [EnvelopeField::SourceTimestamp, EnvelopeField::SourceTable, EnvelopeField::SourceProperties];
     layout.metadata = (1..).zip(metadata.map(RecordMetadata::Envelope)).collect();

@@ -4,13 +4,8 @@ use DataType::{Binary, Boolean, Date32, Decimal128, Float64, Int8, Int32, Int64,
 
 use super::*;
 
-/// The value as it is shown again, or why it was refused.
 fn read(data_type: &DataType, value: &str) -> Result<String, String> {
-    let decoded = decode(&layout(schema(&[("v", data_type.clone())]), json()), [format!("{{\"v\": {value}}}")]);
-    match shown(&decoded.batch.rows).pop() {
-        Some(row) => Ok(row[5..row.len() - 1].into()),
-        None => Err(decoded.failures[0].1.clone()),
-    }
+    only_value(&decode(&layout(schema(&[("v", data_type.clone())]), json()), [format!("{{\"v\": {value}}}")]))
 }
 
 #[test]

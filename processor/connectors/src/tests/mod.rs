@@ -1,11 +1,14 @@
 //! Tests through the public API, and what they share.
 
+mod connect;
 mod csv;
 mod debezium;
+mod epoch;
 mod files;
 mod generator;
 mod json_model;
 mod json_values;
+mod mutations;
 mod records;
 mod spelling;
 
@@ -124,6 +127,14 @@ fn shown(rows: &RecordBatch) -> Vec<String> {
         String::from_utf8(line).unwrap()
     };
     (0..rows.num_rows()).map(line).collect()
+}
+
+/// The value of the one column `v` as it is shown again, or why its record was refused.
+fn only_value(decoded: &Decoded) -> Result<String, String> {
+    match shown(&decoded.batch.rows).pop() {
+        Some(row) => Ok(row[5..row.len() - 1].into()),
+        None => Err(decoded.failures[0].1.clone()),
+    }
 }
 
 fn origins(decoded: &Decoded) -> &[u32] {

@@ -176,3 +176,17 @@ fn a_keyed_changelog_retracts_rows_with_the_metadata_that_they_had() {
     let ran = run_cut(&script, &options(Mode::Streaming, OutputFormat::Jsonl, 1), 1);
     assert_eq!(ran.printed(), "{\"id\":1,\"n\":2,\"origin\":\"third\"}\n");
 }
+
+#[test]
+fn a_csv_file_has_times_in_several_units() {
+    let folder = Folder::with(&[("in", "1767225600.5,1767225600000001,20454;0")]);
+    let table = folder.json("in").replace("'json'", "'csv'");
+    let script = format!(
+        "CREATE TABLE t (a TIMESTAMP(3), b TIMESTAMP(6), c ARRAY<DATE>)
+         WITH ({table}, 'csv.timestamp-unit' = 's', 'csv.timestamp-unit.b' = 'us', 'csv.timestamp-unit.c' = 'd');
+         SELECT * FROM t"
+    );
+    let ran = run_cut(&script, &options(Mode::Streaming, OutputFormat::Jsonl, 1), 1);
+    let wanted = r#"{"a":"2026-01-01 00:00:00.5","b":"2026-01-01 00:00:00.000001","c":["2026-01-01","1970-01-01"]}"#;
+    assert_eq!(ran.printed().trim(), wanted);
+}

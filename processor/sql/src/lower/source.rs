@@ -93,7 +93,14 @@ impl Lowering {
         let (offered, underlying) = needed_columns(table, &self.sources.read[&table.name], key, watermark);
         let (live, decoded) =
             needed_columns(table, self.sources.live.get(&table.name).unwrap_or(&BTreeSet::new()), key, watermark);
-        let spec = table.source_spec(self.target, &decoded).map_err(|message| position.error(message))?;
+        let mut spec = table.source_spec(self.target, &decoded).map_err(|message| position.error(message))?;
+        // A retraction would read the clock again, or its own record's metadata, so it takes the stored row instead.
+        let reads_clock =
+            |&column: &usize| matches!(&table.columns[column].origin, Origin::Computed(expr) if expr.reads_clock());
+        let is_metadata = |&column: &usize| matches!(table.columns[column].origin, Origin::Metadata { .. });
+        let differs = offered.iter().any(reads_clock) || underlying.iter().any(is_metadata);
+        let is_stored = table.is_upsert() || self.normalizes_changelogs || differs;
+        spec.declare_key(places(key, &decoded), is_stored && !key.is_empty());
 
         let values = self.output_values(table, (&offered, &live), &decoded, is_changelog && key.is_empty())?;
         let mut columns: Scope = offered
@@ -124,12 +131,6 @@ impl Lowering {
         } else if let Some(key) = &key {
             self.graph.declare_key(node, key.clone());
         }
-        // A retraction would read the clock again, or its own record's metadata, so it takes the stored row instead.
-        let reads_clock =
-            |&column: &usize| matches!(&table.columns[column].origin, Origin::Computed(expr) if expr.reads_clock());
-        let is_metadata = |&column: &usize| matches!(table.columns[column].origin, Origin::Metadata { .. });
-        let differs = offered.iter().any(reads_clock) || underlying.iter().any(is_metadata);
-        let is_stored = table.is_upsert() || self.normalizes_changelogs || differs;
         Ok(Opened { records: node, rows: node, columns, upsert_key: key.filter(|_| is_stored) })
     }
 

@@ -140,8 +140,13 @@ impl Table {
                 return Err(format!("{rule}: declare `{}` VIRTUAL", column.name));
             }
         }
-        if matches!(self.connector.value_format(), Some(Format::Debezium(options)) if options.schema_include) {
-            return Err("writing with 'debezium-json.schema-include' is not supported".into());
+        if let Some(Format::Debezium(options)) = self.connector.value_format() {
+            if options.schema_include == Some(true) {
+                return Err(format!("writing with '{}schema-include' is not supported", options.prefix));
+            }
+            if options.base64_decimals {
+                return Err(format!("writing with '{}decimal-encoding' = 'base64' is not supported", options.prefix));
+            }
         }
         match &self.connector {
             Connector::Files { .. } if target == Target::Cluster => Err(format!(

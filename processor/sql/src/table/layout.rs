@@ -72,7 +72,14 @@ pub(super) fn take_part(
             Format::Json(json)
         }
         "debezium-json" => Format::Debezium(DebeziumOptions {
-            schema_include: options.flag(&format!("{prefix}schema-include"))?,
+            schema_include: options
+                .choice(&format!("{prefix}schema-include"), &["true", "false"])?
+                .map(|word| word == "true"),
+            base64_decimals: options.choice(&format!("{prefix}decimal-encoding"), &["text", "base64"])?
+                == Some("base64"),
+            primary_key: Vec::new(),
+            stores_rows: false,
+            prefix: prefix.clone(),
             json: json(options, &prefix, &encoded, notices)?,
         }),
         "csv" => Format::Csv(csv(options, &prefix, &encoded, fields.iter().map(|(_, name)| name.clone()).collect())?),

@@ -53,6 +53,9 @@ fn formats_refuse_what_they_cannot_hold() {
          ^CREATE TABLE u (a INT) WITH ({CSV}, 'csv.quote-character' = ',') => must differ
          CREATE TABLE u (a INT, ^n BIGINT METADATA FROM 'offset') WITH ({CSV}) => only a Kafka table
          CREATE TABLE u (a INT, ^s STRING METADATA FROM 'value.source.table') WITH ({CSV}) => only the debezium-json
+         CREATE TABLE u (a TIMESTAMP) WITH ({CSV}, 'csv.timestamp-unit' = ^'d') => `csv.timestamp-unit`
+         CREATE TABLE u (a INT) WITH ({CSV}, ^'csv.timestamp-unit.a' = 's') => not supported on this table
+         CREATE TABLE u (a INT) WITH ({CHANGES}, 'debezium-json.decimal-encoding' = 'base64'); ^INSERT INTO u VALUES (1) => writing
          CREATE TABLE u (a INT) WITH ({CHANGES}, 'key.fields' = 'a', 'key.format' = ^'debezium-json') => `key.format`
          CREATE TABLE u (a INT) WITH ({CHANGES}, 'debezium-json.schema-include' = 'true'); ^INSERT INTO u VALUES (1) => writing"
     ));
