@@ -7,13 +7,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::cluster::{
-    AddPartitions, Administer, AskReadiness, CatalogEnd, ChangeRegister, ClusterStatus, Configure, CreateTopic,
-    Created, DeleteTopic, Reassign, ReserveProducerIds,
+    AddPartitions, Administer, AskReadiness, CatalogEnd, ChangeRegister, ClusterStatus, Configure, CreateRegistry,
+    CreateTopic, Created, DeleteTopic, Reassign, ReserveProducerIds,
 };
 use crate::node::Node;
 use crate::partition::{Canvass, CheckIn, ConfirmLead, Opinion, Release, TakeOver};
 use crate::peers::{Call, Unsent};
 use crate::raft::{Append, Appended, Ballot, To, Transfer, Transferred, Voted};
+use crate::registry;
 use crate::topics::{Observe, Reach};
 use crate::transactions::{IsUnmarked, Marker, Verify};
 use crate::types::{LogIndex, Offset, Uuid};
@@ -64,8 +65,11 @@ calls! {
     29: AddPartitions => Uuid = node.controller.on_add_partitions(call).await?;
     30: Reassign => Vec<Result<(), Refusal>> = node.controller.on_reassign(call).await?;
     31: ChangeRegister => () = node.controller.on_change_register(call).await?;
+    32: CreateRegistry => () = node.controller.on_create_registry().await?;
 
     40: Verify => Offset = node.transactions.on_verify(call).await?;
     41: IsUnmarked => bool = node.transactions.on_is_unmarked(call).await?;
     42: Marker => () = node.transactions.on_marker(call).await?;
+
+    50: registry::Request => registry::Answer = node.registry.on_request(call).await?;
 }

@@ -30,6 +30,8 @@ use crate::{calls, cleaner};
 const TICK: Duration = Duration::from_millis(100);
 /// How late an offset or a group may be found expired.
 const EXPIRY_CHECK: Duration = Duration::from_secs(60);
+/// How long a node keeps the registry in memory once it has stopped leading it.
+const REGISTRY_CHECK: Duration = Duration::from_secs(5);
 /// A follower that is one to two of these behind is out of sync.
 const LAG_CHECK: Duration = Duration::from_secs(5);
 
@@ -100,7 +102,7 @@ impl Node {
             peers: peers(),
             controller: Controller::new(&env, &replicas, peers()),
             transactions: Transactions::new(&env, &replicas, peers(), Arc::clone(&topics), Arc::clone(&groups)),
-            registry: Registry::default(),
+            registry: Registry::new(&env, &replicas),
             env,
             replicas,
             topics,
@@ -183,7 +185,13 @@ impl Node {
                 self.groups.expire(&self.topics).await;
             }
         };
-        tokio::join!(groups, followers, offsets);
+        let schemas = async {
+            loop {
+                sleep(REGISTRY_CHECK).await;
+                self.registry.tidy().await;
+            }
+        };
+        tokio::join!(groups, followers, offsets, schemas);
     }
 
     /// Dials the catalog's nodes, and stores their addresses for the next start.

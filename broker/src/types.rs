@@ -70,9 +70,10 @@ impl Uuid {
     pub(crate) const METADATA: Self = Self(1);
     pub(crate) const GROUPS: Self = Self(2);
     pub(crate) const TRANSACTIONS: Self = Self(3);
+    pub(crate) const SCHEMAS: Self = Self(4);
 
     pub(crate) fn is_internal(self) -> bool {
-        (Self::METADATA..=Self::TRANSACTIONS).contains(&self)
+        (Self::METADATA..=Self::SCHEMAS).contains(&self)
     }
 }
 

@@ -51,6 +51,10 @@ pub(crate) struct Created {
     pub(crate) copies: usize,
 }
 
+/// Creates the schema registry's partition, unless it exists.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CreateRegistry;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeleteTopic(pub(crate) Uuid);
 
@@ -155,6 +159,20 @@ impl Controller {
                 let topic = new_topic(catalog, &self.peers.liveness, call)?;
                 Ok((describe(&topic), is_stored.then(|| topic.into_record()).into_iter().collect()))
             }
+        })
+        .await
+    }
+
+    pub(crate) async fn on_create_registry(&self) -> Result<(), Refusal> {
+        self.decide(|catalog| {
+            if catalog.topics.contains_key(&Uuid::SCHEMAS) {
+                return Ok(((), Vec::new()));
+            }
+            let (racks, is_down) = (catalog.active(), |node| !self.peers.liveness.is_live(node));
+            let mut load = Load::of(catalog.topics.values().filter(|topic| topic.id.is_internal()));
+            let counts = (1, placement::internal_copies(Uuid::SCHEMAS, racks.len()));
+            let placed = placement::place(&racks, &mut load, counts, is_down).into_iter().map(|it| catalog.found(it));
+            Ok(((), vec![TopicRecord::internal(Uuid::SCHEMAS, "schemas", placed.collect()).into_record()]))
         })
         .await
     }

@@ -10,8 +10,8 @@ mod status;
 pub(crate) use amendments::{AddPartitions, Configurable, Configure, Reassign};
 pub(crate) use catalog::{Catalog, NodeRecord, NodeState, Placement, TopicRecord, check_name};
 pub(crate) use controller::{
-    Administer, CatalogEnd, ChangeRegister, Controller, CreateTopic, Created, DeleteTopic, Layout, NodeAction,
-    ReserveProducerIds,
+    Administer, CatalogEnd, ChangeRegister, Controller, CreateRegistry, CreateTopic, Created, DeleteTopic, Layout,
+    NodeAction, ReserveProducerIds,
 };
 pub(crate) use founding::{find_charter, vet};
 pub(crate) use placement::USUAL_COPIES;

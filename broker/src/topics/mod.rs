@@ -96,6 +96,11 @@ impl Topics {
         view.by_id.get(&id).filter(|_| !id.is_internal()).cloned().ok_or(view.unknown(ErrorCode::UNKNOWN_TOPIC_ID))
     }
 
+    /// Whether this node has heard that the schema registry's partition exists.
+    pub(crate) fn has_registry(&self) -> bool {
+        self.view.read().by_id.contains_key(&Uuid::SCHEMAS)
+    }
+
     pub(crate) fn is_deleted(&self, id: Uuid) -> bool {
         self.view.read().deleted.contains(&id)
     }

@@ -4,3 +4,4 @@ mod catch_up;
 mod failover;
 mod jobs;
 mod membership;
+mod registry;
