@@ -19,4 +19,5 @@ mod start_up;
 mod support;
 mod upserts;
 mod views;
+mod why;
 mod windows;

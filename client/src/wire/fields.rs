@@ -34,6 +34,10 @@ impl Request {
         self.raw(&value.to_be_bytes())
     }
 
+    pub(crate) fn i64(self, value: i64) -> Self {
+        self.raw(&value.to_be_bytes())
+    }
+
     /// The length of an array or of bytes, or -1 for none.
     pub(crate) fn count(mut self, count: i32) -> Self {
         if !self.is_flexible {
@@ -100,6 +104,10 @@ impl<'a> Fields<'a> {
         self.take().map(i32::from_be_bytes)
     }
 
+    pub(crate) fn i64(&mut self) -> Option<i64> {
+        self.take().map(i64::from_be_bytes)
+    }
+
     fn varint(&mut self) -> Option<i64> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
@@ -112,7 +120,7 @@ impl<'a> Fields<'a> {
         None
     }
 
-    fn count(&mut self) -> Option<i64> {
+    pub(crate) fn count(&mut self) -> Option<i64> {
         if self.is_flexible { Some(self.varint()? - 1) } else { self.i32().map(i64::from) }
     }
 

@@ -6,6 +6,7 @@
 mod batch;
 mod codec;
 mod collections;
+mod counts;
 mod effects;
 mod error;
 mod expression;
@@ -24,6 +25,7 @@ mod tests;
 
 pub use batch::Batch;
 pub use codec::{RowDecoder, encode_rows};
+pub use counts::{Counts, Gauge};
 pub use effects::{Effects, Reject, RejectKind};
 pub use error::Error;
 pub use expression::{Expr, Expression};

@@ -54,7 +54,7 @@ impl Graph {
     }
 
     /// The sources whose watermarks make the node's.
-    fn clocks_of(&self, node: NodeId) -> BTreeSet<NodeId> {
+    pub(crate) fn clocks_of(&self, node: NodeId) -> BTreeSet<NodeId> {
         let (mut pending, mut clocks) = (BTreeSet::from([node]), BTreeSet::new());
         while let Some(id) = pending.pop_last() {
             let node = &self.nodes[id.0];

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::batch::Batch;
-use crate::effects::{Effects, Reject, Rejects};
+use crate::counts::{Counts, Gauge};
+use crate::effects::{Effects, Reject, RejectKind, Rejects};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Operator};
 use crate::operators::{self, Exchange, Prepared, RecordTimes, Timing};
@@ -39,6 +40,8 @@ pub struct Shard {
     exchanges: Vec<Option<Exchange>>,
     clock_ms: i64,
     effects: Effects,
+    /// For each node, since they were last taken.
+    counts: Vec<Counts>,
 }
 
 impl Shard {
@@ -67,7 +70,8 @@ impl Shard {
             mergers.push((node.inputs.len() > 1).then(|| WatermarkMerger::new(node.inputs.len(), idle_timeout)));
         }
         let progress = vec![Progress::START; graph.nodes.len()];
-        Ok(Self { graph, readers, progress, mergers, exchanges, clock_ms: 0, effects: Effects::default() })
+        let counts = vec![Counts::default(); graph.nodes.len()];
+        Ok(Self { graph, readers, progress, mergers, exchanges, clock_ms: 0, effects: Effects::default(), counts })
     }
 
     /// Computes a source's columns and watermarks for consecutive records of one partition.
@@ -176,7 +180,28 @@ impl Shard {
     }
 
     pub fn take_effects(&mut self) -> Effects {
+        self.effects.rejects.iter().for_each(|reject| self.counts[reject.node.0].reject(reject.kind, &reject.reason));
         std::mem::take(&mut self.effects)
+    }
+
+    /// Counts a row that the runner could not write to a sink.
+    pub fn count_refusal(&mut self, sink: NodeId, reason: &str) {
+        self.counts[sink.0].reject(RejectKind::Failed, reason);
+    }
+
+    /// What the node has done since the last call. A source's input, and a sink's or a view's output, are left at 0.
+    pub fn take_counts(&mut self, node: NodeId) -> Counts {
+        let mut counts = std::mem::take(&mut self.counts[node.0]);
+        self.exchanges[node.0].iter_mut().for_each(|exchange| exchange.take_counts(&mut counts));
+        counts
+    }
+
+    pub fn gauge(&self, node: NodeId) -> Gauge {
+        let progress = self.progress[node.0];
+        match (&self.exchanges[node.0], self.graph.inputs(node).first()) {
+            (Some(exchange), Some(input)) => exchange.gauge(self.progress[input.0], progress),
+            _ => Gauge { progress, due: None },
+        }
     }
 
     /// Roughly how much the next flush will write, so that a runner can end a step that has grown large.
@@ -204,8 +229,10 @@ impl Shard {
         if batch.is_empty() {
             return Ok(());
         }
+        self.counts[from.0].rows_out += batch.len() as u64;
         for reader in 0..self.readers[from.0].len() {
             let (id, side) = self.readers[from.0][reader];
+            self.counts[id.0].rows_in[side.min(1)] += batch.len() as u64;
             let node = &graph.nodes[id.0];
             let rejects = &mut Rejects { node: id, list: &mut self.effects.rejects };
             match (&node.operator, &mut self.exchanges[id.0]) {
@@ -216,7 +243,10 @@ impl Shard {
                     }
                 }
                 (Operator::Filter(predicate), _) => {
+                    let earlier = rejects.list.len();
                     let kept = operators::filter(predicate, batch, rejects)?;
+                    let failed = rejects.list.len() - earlier;
+                    self.counts[id.0].filtered += (batch.len() - kept.len() - failed) as u64;
                     self.emit(graph, id, &kept, record_watermarks)?;
                 }
                 (Operator::Unnest(unnest), _) => {

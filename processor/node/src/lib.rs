@@ -19,6 +19,7 @@ mod savepoint_files;
 mod shard;
 mod store;
 mod supervisor;
+mod why;
 mod worker;
 
 pub use processor::{JobFile, Processor, StartError};

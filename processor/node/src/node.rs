@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use crate::admission::Admission;
 use crate::catalog::{JobRecord, PartRecord};
 use crate::cluster::{NodeReport, Peers, Survey};
 use crate::control::Control;
-use crate::job::{Part, ShardStatus};
+use crate::job::{Part, ShardFigures, ShardStatus};
 use crate::memory::Budget;
 use crate::names::Generation;
 use crate::store::{LocalState, ShardStore};
@@ -44,6 +44,11 @@ pub(crate) struct Node {
 pub(crate) struct LocalShard {
     pub(crate) store: Arc<ShardStore>,
     pub(crate) status: Mutex<ShardStatus>,
+    pub(crate) figures: Mutex<ShardFigures>,
+}
+
+pub(crate) fn unix_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 impl Node {
@@ -61,8 +66,11 @@ impl Node {
         if let Some(shard) = self.local_shard(generation, index) {
             return Ok(shard);
         }
-        let shard =
-            Arc::new(LocalShard { store: self.state.store(&generation.shard(index))?, status: Mutex::default() });
+        let shard = Arc::new(LocalShard {
+            store: self.state.store(&generation.shard(index))?,
+            status: Mutex::default(),
+            figures: Mutex::default(),
+        });
         self.shards.lock().insert((generation.clone(), index), shard.clone());
         Ok(shard)
     }

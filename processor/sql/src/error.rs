@@ -52,7 +52,7 @@ impl Allowance {
 }
 
 /// The end of a message that names the nearest candidate, or nothing when none is near.
-pub(crate) fn suggestion<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> String {
+pub fn suggestion<S: AsRef<str>>(wrong: &str, candidates: impl IntoIterator<Item = S>) -> String {
     // The distance is quadratic in the length, and nobody mistypes a longer name.
     const MAX_NAME_BYTES: usize = 100;
     if wrong.len() > MAX_NAME_BYTES {

@@ -18,6 +18,7 @@ mod syntax;
 mod table;
 mod types;
 
+pub use error::suggestion;
 pub use plan::{JobSettings, Plan, PlanOptions, PlannedOutput, PlannedSink, PlannedSource, Position, SqlError, Target};
 
 /// Plans a whole script as one job. It reads no file, network or clock, so a script always gives the same plan.

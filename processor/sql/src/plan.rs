@@ -1,5 +1,6 @@
 //! What the planner takes and gives.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +35,8 @@ pub struct Plan {
     pub sinks: Vec<PlannedSink>,
     /// One for each view and each `INSERT`, in the script's order.
     pub outputs: Vec<PlannedOutput>,
+    /// Where the script asks for each node. A filter has a place for each condition, and none if the planner added it.
+    pub places: BTreeMap<NodeId, Vec<Position>>,
     pub settings: JobSettings,
     /// What was accepted and ignored, and what keeps state without bound, each with its position.
     pub notices: Vec<String>,
@@ -79,6 +82,8 @@ pub struct JobSettings {
     pub idle_timeout: Option<Duration>,
     /// `trift.max-event-time-lead`. `None`, from a zero, allows any.
     pub max_event_time_lead: Option<Duration>,
+    /// `trift.idle-advance`: after so long a silence, watermarks go on by the wall clock. `None`, from a zero, is never.
+    pub idle_advance: Option<Duration>,
     /// `trift.shards`.
     pub shards: Option<usize>,
     /// `trift.standbys`.

@@ -35,12 +35,12 @@ pub(crate) fn plan(text: &str, target: Target, only: Option<&[String]>) -> Resul
     if target == Target::Cluster && outputs.is_empty() {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let Lowered { graph, sources, sinks, outputs, growing } = lower(outputs, target, &settings, only)?;
+    let Lowered { graph, sources, sinks, outputs, places, growing } = lower(outputs, target, &settings, only)?;
     if target == Target::Cluster && settings.state_ttl.is_none() {
         growing.into_iter().for_each(|(_, position, what)| notices.grows(position, what));
     }
     let (graph, notices, canonical_text) = (Arc::new(graph), notices.in_script_order(), parsed.canonical_text);
-    Ok(Plan { graph, sources, sinks, outputs, settings, notices, explanations, canonical_text })
+    Ok(Plan { graph, sources, sinks, outputs, places, settings, notices, explanations, canonical_text })
 }
 
 struct Script {

@@ -13,10 +13,12 @@ use crate::table::{matches_any, parse_duration};
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_EVENT_TIME_LEAD: Duration = Duration::from_secs(24 * 3600);
+/// Shards need about this long to hear of one another's records.
+const MIN_IDLE_ADVANCE: Duration = Duration::from_secs(1);
 
 const HONOURED: &str = "execution.runtime-mode table.exec.emit.allow-lateness table.exec.emit.late-fire.enabled \
     table.exec.source.cdc-events-duplicate table.exec.source.idle-timeout table.exec.state.ttl \
-    table.local-time-zone trift.allowed-lateness trift.idle-timeout trift.max-event-time-lead \
+    table.local-time-zone trift.allowed-lateness trift.idle-advance trift.idle-timeout trift.max-event-time-lead \
     trift.shards trift.standbys";
 
 /// Flink's keys that cannot change an answer.
@@ -53,6 +55,7 @@ impl Default for JobSettings {
         Self {
             idle_timeout: Some(DEFAULT_IDLE_TIMEOUT),
             max_event_time_lead: Some(DEFAULT_EVENT_TIME_LEAD),
+            idle_advance: None,
             shards: None,
             standbys: 1,
             state_ttl: None,
@@ -81,6 +84,13 @@ impl JobSettings {
             }
             "trift.max-event-time-lead" => {
                 self.max_event_time_lead = Some(parse_duration(&key.text, value)?).filter(|lead| !lead.is_zero());
+            }
+            "trift.idle-advance" => {
+                self.idle_advance = Some(parse_duration(&key.text, value)?).filter(|silence| !silence.is_zero());
+                require(self.idle_advance.is_none_or(|it| it >= MIN_IDLE_ADVANCE), "takes '0', or '1 s' or more")?;
+                if self.idle_advance.is_some() && target != Target::Cluster {
+                    notices.ignored(key.position, "in `trift run`, `trift.idle-advance`");
+                }
             }
             "trift.shards" => {
                 self.shards = value.text.parse().ok().filter(|shards| (1..=MAX_SHARDS).contains(shards));

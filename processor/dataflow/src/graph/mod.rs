@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod join;
+mod outline;
 mod over;
 mod pattern;
 mod rank;
@@ -15,6 +16,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub use self::aggregate::*;
 pub use self::join::*;
+pub use self::outline::{Clock, Outline};
 pub use self::over::*;
 pub use self::pattern::*;
 pub use self::rank::*;

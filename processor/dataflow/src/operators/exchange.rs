@@ -8,6 +8,7 @@ use super::upserts::{CountedUpserts, Normalize, Upserts};
 use super::view::{CountedView, KeyedView};
 use super::{Lateness, Receiver, Sender, Sequence, Turn};
 use crate::batch::Batch;
+use crate::counts::{Counts, Gauge};
 use crate::effects::{Effects, Rejects};
 use crate::error::{Error, Result};
 use crate::graph::{Audience, Graph, Node, NodeId, Operator, OperatorId, Retention};
@@ -242,6 +243,24 @@ impl Exchange {
     /// The time of the first row that the watermark has released, and that is still to be emitted.
     fn overdue(&self) -> Option<i64> {
         self.receiver.earliest_held().filter(|&time| time <= self.watermark())
+    }
+
+    pub(crate) fn take_counts(&mut self, counts: &mut Counts) {
+        self.senders.iter_mut().for_each(|sender| sender.take_counts(counts));
+        self.receiver.take_counts(counts);
+    }
+
+    /// `input` is this shard's, which is announced only when it matters. `output` is what the last flush gave.
+    pub(crate) fn gauge(&self, input: Progress, output: Progress) -> Gauge {
+        let due = self.receiver.earliest_held().filter(|&time| time < i64::MAX);
+        match self.timing {
+            Timing::Timeless | Timing::Lookup => Gauge { progress: output, due: None },
+            Timing::ProcessingTime => Gauge { progress: output, due },
+            Timing::EventTime { .. } => Gauge { progress: Progress { watermark: self.watermark(), ..output }, due },
+            Timing::Boundaries(_) => {
+                Gauge { progress: Progress { watermark: input.watermark.max(self.watermark()), ..input }, due }
+            }
+        }
     }
 
     /// Whether a later lookup waits for the output to load.

@@ -25,6 +25,7 @@ pub(crate) use self::project::{filter, project};
 pub use self::source::{Prepared, RecordTimes};
 pub(crate) use self::unnest::{unnest, without_oversized};
 use crate::batch::Batch;
+use crate::counts::Counts;
 use crate::effects::Rejects;
 use crate::error::Result;
 use crate::state::Changes;
@@ -42,6 +43,9 @@ pub(crate) trait Sender: Send {
     fn drain(&mut self) -> Result<Vec<RecordBatch>>;
 
     fn pending_bytes(&self) -> usize;
+
+    /// Adds what only it can count, since the last call.
+    fn take_counts(&mut self, _counts: &mut Counts) {}
 }
 
 /// The half that runs where the key's state is.
@@ -63,6 +67,9 @@ pub(crate) trait Receiver: Send {
     fn take_row_watermarks(&mut self) -> Vec<i64> {
         Vec::new()
     }
+
+    /// As [`Sender::take_counts`].
+    fn take_counts(&mut self, _counts: &mut Counts) {}
 
     /// Whether it has put off rows that it received.
     fn has_backlog(&self) -> bool {

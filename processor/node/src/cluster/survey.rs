@@ -56,12 +56,7 @@ impl Survey {
     }
 
     pub(crate) fn phase(&self, job: &JobRecord) -> Phase {
-        let of_shard = |status: Option<&ShardStatus>| match status {
-            None => Phase::Starting,
-            Some(status) if status.error.is_some() => Phase::Failing,
-            Some(status) if status.phase == Phase::Running && job.paused && status.is_halted => Phase::Paused,
-            Some(status) => status.phase,
-        };
+        let of_shard = |status: Option<&ShardStatus>| status.map_or(Phase::Starting, |it| it.shown_phase(job.paused));
         self.shards(job).map(of_shard).min().unwrap_or_default()
     }
 

@@ -6,6 +6,7 @@ mod cut;
 mod edit;
 #[cfg(test)]
 mod edit_tests;
+mod figures;
 mod part;
 mod status;
 mod steward;
@@ -13,7 +14,8 @@ mod topology;
 
 pub(crate) use self::catch_up::{CatchUp, lag};
 pub(crate) use self::edit::{Base, Statement, edit};
+pub(crate) use self::figures::{Intake, OperatorFigures, PartitionFigures, ShardFigures, SourceFigures, Time};
 pub(crate) use self::part::{Part, source_partitions};
-pub(crate) use self::status::{CutProgress, Phase, ShardStatus, Standing};
+pub(crate) use self::status::{CutProgress, Lull, Phase, Quiet, ShardStatus, Standing};
 pub(crate) use self::steward::steward;
 pub(crate) use self::topology::{Topology, changelog_topic, internal_settings};

@@ -11,7 +11,7 @@ use trift_connectors::SourceSpec;
 use trift_sql::{Plan, SqlError};
 
 use super::catch_up::unread_before;
-use super::{ShardStatus, Standing, Topology};
+use super::{Lull, ShardStatus, Standing, Topology};
 use crate::admission;
 use crate::catalog::{JobRecord, PartRecord};
 use crate::names::Generation;
@@ -26,6 +26,7 @@ pub(crate) struct Part {
     pub(crate) is_congested: AtomicBool,
     /// By shard, as last heard.
     pub(super) standings: Mutex<Vec<Standing>>,
+    pub(crate) lulls: Mutex<Vec<Lull>>,
     job_sql: String,
     record: PartRecord,
     planned: OnceLock<Result<Planned, SqlError>>,
@@ -71,6 +72,7 @@ impl Part {
             lacks_a_shard: AtomicBool::new(true),
             is_congested: AtomicBool::new(false),
             standings: Mutex::default(),
+            lulls: Mutex::default(),
             job_sql: job.sql.clone(),
             record: PartRecord { seed: None, ..part.clone() },
             planned: OnceLock::new(),

@@ -48,6 +48,8 @@ pub(crate) struct ShardStatus {
     /// A join has put off rows, so no shard should read more.
     pub(crate) has_backlog: bool,
     pub(crate) standing: Standing,
+    #[serde(skip_serializing_if = "Lull::is_empty")]
+    pub(crate) lull: Lull,
     /// Its last step ended with input still waiting.
     pub(crate) is_behind: bool,
     /// It reads no source, because the job is paused or being cut.
@@ -58,6 +60,40 @@ pub(crate) struct ShardStatus {
     /// These two count what this process has done.
     pub(crate) records_read: u64,
     pub(crate) commits: u64,
+}
+
+impl ShardStatus {
+    pub(crate) fn shown_phase(&self, is_job_paused: bool) -> Phase {
+        match self.phase {
+            _ if self.error.is_some() => Phase::Failing,
+            Phase::Running if is_job_paused && self.is_halted => Phase::Paused,
+            phase => phase,
+        }
+    }
+}
+
+/// What the shards must agree on for `trift.idle-advance`, by operators' ids. It is empty while records come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Lull {
+    /// The sources that have been silent here for long enough.
+    pub(crate) quiet: BTreeMap<u32, Quiet>,
+    /// The watermark that each operator waits for.
+    pub(crate) dues: BTreeMap<u32, i64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Quiet {
+    /// The greatest that its records have given.
+    pub(crate) watermark: i64,
+    /// For how long it had been silent when the broker last said that nothing is unread.
+    pub(crate) for_ms: i64,
+}
+
+impl Lull {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.quiet.is_empty()
+    }
 }
 
 /// What other shards' sources may have to wait for. Sources are named by their operators' ids.

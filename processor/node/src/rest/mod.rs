@@ -13,6 +13,7 @@ mod records;
 mod reports;
 mod savepoints;
 mod views;
+mod why;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/v1/jobs", get(jobs::list))
         .route("/v1/jobs/{job}", get(jobs::show).put(jobs::deploy).delete(jobs::delete))
         .route("/v1/jobs/{job}/dead-letters", get(dead_letters::list))
+        .route("/v1/jobs/{job}/why", get(why::diagnose))
+        .route("/v1/jobs/{job}/graph", get(why::graph))
         .route("/v1/jobs/{job}/pause", post(lifecycle::pause))
         .route("/v1/jobs/{job}/resume", post(lifecycle::resume))
         .route("/v1/jobs/{job}/rescale", post(lifecycle::rescale))
@@ -71,6 +74,7 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/v1/nodes", get(operations::nodes))
         .route(REPORT_PATH, get(internal::report))
         .route(internal::VIEW_PATH, get(internal::view))
+        .route(why::FIGURES_PATH, get(why::figures))
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route: GET / lists them"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")

@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
-use super::{Api, dead_letters, jobs, lifecycle, savepoints, views};
+use super::{Api, dead_letters, jobs, lifecycle, savepoints, views, why};
 use crate::catalog::JobRecord;
 use crate::job::{self, Phase, ShardStatus};
 
@@ -32,6 +32,8 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
         jobs::deploy,
         jobs::delete,
         dead_letters::list,
+        why::diagnose,
+        why::graph,
         lifecycle::pause,
         lifecycle::resume,
         lifecycle::rescale,

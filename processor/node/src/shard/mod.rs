@@ -5,6 +5,7 @@
 
 pub(crate) mod changelog;
 mod dead_letters;
+mod meter;
 mod outbox;
 mod records;
 mod rhythm;
@@ -28,8 +29,8 @@ use self::changelog::Replay;
 use self::steps::Steps;
 use crate::catalog::{Grant, PartRecord};
 use crate::crash;
-use crate::job::{Part, Phase, ShardStatus, Topology};
-use crate::node::{LocalShard, Node};
+use crate::job::{Part, Phase, ShardFigures, ShardStatus, Topology};
+use crate::node::{LocalShard, Node, unix_ms};
 use crate::store::ShardStore;
 use crate::worker::Stop;
 
@@ -126,6 +127,7 @@ impl ShardContext {
 /// Owns the shard under `grant`, or without one follows it, until it is stopped.
 pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
     post.reset(grant, None);
+    *post.local.figures.lock() = ShardFigures { grant, since_ms: unix_ms(), ..ShardFigures::default() };
     stop.retry(
         || {
             let outcome = grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop));

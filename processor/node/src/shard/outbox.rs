@@ -92,6 +92,7 @@ impl Outbox {
         }
         for (node, batch) in &effects.outputs {
             for (row, reason) in self.write(*node, batch) {
+                shard.count_refusal(*node, &reason);
                 let (operator, origin) = (self.graph.label(*node), origin(batch.origin(row)));
                 let (kind, row) = (RejectKind::Failed.into(), Some(&batch.rows.slice(row, 1)));
                 self.dead_letters.add(&Letter { kind, reason: &reason, operator, origin, row })?;

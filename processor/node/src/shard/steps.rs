@@ -10,15 +10,17 @@ use anyhow::Result;
 use trift_client::TransactionalWriter;
 use trift_dataflow::{Changes, Durability, Shard};
 
+use super::meter::Meter;
 use super::outbox::Outbox;
 use super::shuffle::ShuffleInput;
 use super::snapshot::Snapshots;
-use super::sources::{self, Flow, Source};
+use super::sources::{self, Flow, IdleAdvance, Source};
 use super::sweeper::Sweeper;
 use super::{BatchLimits, ShardContext, changelog};
 use crate::catalog::{JobRecord, Stage};
 use crate::crash;
 use crate::job::Phase;
+use crate::node::unix_ms;
 use crate::store::stamped;
 use crate::worker::Stop;
 
@@ -45,6 +47,8 @@ pub(super) struct Steps<'a> {
     outbox: Outbox,
     sweeper: Sweeper,
     snapshots: Snapshots,
+    idle_advance: Option<IdleAdvance>,
+    meter: Meter,
     opened: Instant,
     /// For how long the sources have not been read. Their time stands still then, or they would all seem idle after it.
     halted_for: Duration,
@@ -93,6 +97,8 @@ impl<'a> Steps<'a> {
             outbox: Outbox::open(context, limits)?,
             sweeper: Sweeper::new(context),
             snapshots: Snapshots::default(),
+            idle_advance: IdleAdvance::open(context),
+            meter: Meter::new(),
             opened: Instant::now(),
             halted_for: Duration::ZERO,
             write_time: Duration::ZERO,
@@ -118,8 +124,11 @@ impl<'a> Steps<'a> {
             let mut step = Step::default();
             if gate != Gate::Frozen {
                 step = self.read(reads_sources, stop)?;
-                step.has_committed = self.finish_step()?;
+                step.has_committed = self.finish_step(reads_sources)?;
             }
+            let source_time = self.source_time();
+            self.meter.publish(context, (&mut self.shard, &self.sources), source_time, is_congested);
+            let lull = self.idle_advance.as_ref().filter(|_| reads_sources).map(IdleAdvance::lull).unwrap_or_default();
             self.may_fail_on_input &= step.records == 0;
             let positions = self.sources.iter().flat_map(|source| source.input.positions()).collect();
             let (has_more_to_fire, shuffle) = (self.shard.has_more_to_fire(), self.shuffle.as_ref());
@@ -128,7 +137,7 @@ impl<'a> Steps<'a> {
                 (status.phase, status.positions, status.cut) = (Phase::Running, positions, cut);
                 (status.busy, status.is_behind) = (has_more_to_fire || has_unread, step.is_behind);
                 status.has_backlog = self.shard.has_backlog();
-                status.is_halted = gate != Gate::Open;
+                (status.is_halted, status.lull) = (gate != Gate::Open, lull);
                 status.error.take_if(|_| (step.has_committed && step.records > 0) || self.opened.elapsed() > PROBATION);
                 status.shuffle_position = shuffle.map_or(0, ShuffleInput::position);
                 status.shuffle_resume_offset = shuffle.map_or(0, ShuffleInput::stored_resume_offset);
@@ -149,7 +158,7 @@ impl<'a> Steps<'a> {
             context.store().save_if_due()?;
             let has_work = step.is_behind || has_more_to_fire || (is_sweeping && self.sweeper.is_sweeping());
             if gate == Gate::Frozen || !has_work {
-                std::thread::park_timeout(TICK);
+                self.meter.rest(TICK);
             }
             if !reads_sources {
                 self.halted_for += started.elapsed();
@@ -203,14 +212,12 @@ impl<'a> Steps<'a> {
             match flow {
                 _ if is_full || stop.is_asked() => return Ok(Step { is_behind: true, ..step }),
                 Flow::Drained => match self.patience(started.elapsed()) {
-                    Some(time) => std::thread::park_timeout(time),
+                    Some(time) => self.meter.rest(time),
                     None => return Ok(step),
                 },
                 _ if reads_sources && self.orders().0 != Gate::Open => return Ok(Step { is_behind: true, ..step }),
                 Flow::More => {}
-                Flow::Fetching if step.records > 0 && last_arrival.elapsed() < fetch_gap => {
-                    std::thread::park_timeout(FETCH_GAP)
-                }
+                Flow::Fetching if step.records > 0 && last_arrival.elapsed() < fetch_gap => self.meter.rest(FETCH_GAP),
                 Flow::Fetching => return Ok(step),
             }
         }
@@ -222,7 +229,8 @@ impl<'a> Steps<'a> {
         let here = sources::standing(&mut self.sources, now);
         let elsewhere = self.context.part.standing_beside(self.context.index);
         for source in &mut self.sources {
-            if !source.must_wait(&here, &elsewhere, now) {
+            source.is_held = source.must_wait(&here, &elsewhere, now);
+            if !source.is_held {
                 let (left, read) = source.read(&mut self.shard, &mut self.outbox, now)?;
                 (flow, records) = (flow.max(left), records + read);
             }
@@ -236,15 +244,22 @@ impl<'a> Steps<'a> {
     }
 
     /// Commits the step, unless it did nothing.
-    fn finish_step(&mut self) -> Result<bool> {
+    fn finish_step(&mut self, reads_sources: bool) -> Result<bool> {
         let (now, source_time) = (self.opened.elapsed(), self.source_time());
-        for source in &mut self.sources {
-            self.shard.advance(source.node, source.input.progress(source_time));
+        let mut progress: Vec<_> = self.sources.iter_mut().map(|source| source.input.progress(source_time)).collect();
+        if let Some(idle) = &mut self.idle_advance {
+            idle.advance(
+                self.context,
+                (&self.shard, &self.sources),
+                &mut progress,
+                reads_sources.then_some(source_time),
+            );
         }
+        self.sources.iter().zip(progress).for_each(|(source, progress)| self.shard.advance(source.node, progress));
         if self.context.part.lacks_a_shard.load(Ordering::Relaxed) {
             self.shard.doubt_idleness(now);
         }
-        self.shard.set_clock(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
+        self.shard.set_clock(unix_ms());
         self.shard.flush(now)?;
         let mut changes = self.outbox.take_effects(&mut self.shard, None)?;
         self.sources.iter_mut().for_each(|source| source.input.checkpoint(&mut changes));

@@ -16,7 +16,7 @@ mod stream;
 mod term;
 mod window;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use trift_connectors::SinkSpec;
@@ -61,6 +61,7 @@ pub(crate) struct Lowered {
     pub(crate) sources: Vec<PlannedSource>,
     pub(crate) sinks: Vec<PlannedSink>,
     pub(crate) outputs: Vec<PlannedOutput>,
+    pub(crate) places: BTreeMap<NodeId, Vec<Position>>,
     /// The nodes whose state has no bound, and what each keeps.
     pub(crate) growing: Vec<(NodeId, Position, &'static str)>,
 }
@@ -87,6 +88,7 @@ pub(crate) fn lower(
         normalizes_changelogs: settings.meaning.changelogs_repeat,
         put_off_window: None,
         wants_versions: false,
+        places: BTreeMap::new(),
         growing: Vec::new(),
         materialized: HashMap::new(),
         sinks: Vec::new(),
@@ -107,7 +109,7 @@ pub(crate) fn lower(
         sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
         sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
     }
-    Ok(Lowered { graph, sources, sinks, outputs, growing: lowering.growing })
+    Ok(Lowered { graph, sources, sinks, outputs, places: lowering.places, growing: lowering.growing })
 }
 
 fn labels(outputs: &[Output]) -> Vec<String> {
@@ -138,6 +140,7 @@ struct Lowering {
     put_off_window: Option<ColumnId>,
     /// The step in hand is the right side of a temporal join.
     wants_versions: bool,
+    places: BTreeMap<NodeId, Vec<Position>>,
     growing: Vec<(NodeId, Position, &'static str)>,
     materialized: HashMap<String, (NodeId, Vec<Computed>)>,
     sinks: Vec<PlannedSink>,
@@ -164,7 +167,9 @@ impl Lowering {
         make: impl FnOnce(&mut Graph, &str) -> Added,
     ) -> Result<NodeId> {
         self.operators.take_one(self.position)?;
-        make(&mut self.graph, label).map_err(|error| position.error(error.to_string()))
+        let node = make(&mut self.graph, label).map_err(|error| position.error(error.to_string()))?;
+        self.places.insert(node, vec![position]);
+        Ok(node)
     }
 
     /// Notes the node if no watermark ever frees its state.
@@ -199,10 +204,10 @@ impl Lowering {
                 let input = self.step(&relation.inputs[0])?;
                 let input = self.without_unused_columns(input)?;
                 let condition = self.compile_conditions(conditions, &input.columns, self.is_updating(input.node))?;
-                Ok(Stream {
-                    node: condition.map_or(Ok(input.node), |condition| self.filter(input.node, condition))?,
-                    ..input
-                })
+                let Some(condition) = condition else { return Ok(input) };
+                let node = self.filter(input.node, condition)?;
+                self.places.insert(node, conditions.iter().map(|condition| condition.position).collect());
+                Ok(Stream { node, ..input })
             }
             Step::Unnest { collection, elements, outer } => self.unnest(relation, collection, elements, *outer),
             Step::Window { .. } => self.window(relation),

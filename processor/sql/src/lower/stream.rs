@@ -160,7 +160,10 @@ impl Lowering {
     }
 
     pub(super) fn filter(&mut self, input: NodeId, condition: Value) -> Result<NodeId> {
-        self.add("filter", self.position, |graph, label| graph.filter(label, input, condition.into_expression()))
+        let condition = condition.into_expression();
+        let node = self.add("filter", self.position, |graph, label| graph.filter(label, input, condition))?;
+        self.places.remove(&node);
+        Ok(node)
     }
 
     pub(super) fn compile(&self, expr: &Expr, input: &Stream) -> Result<Computed> {

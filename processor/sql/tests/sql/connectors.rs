@@ -130,6 +130,8 @@ CREATE MATERIALIZED VIEW v AS SELECT * FROM t /*+ OPTIONS('scan.parallelism' = '
     ];
     assert_eq!(planned.notices, expected);
     assert_eq!(plan("SET 'trift.idle-timeout' = '0'", LocalBatch).settings.idle_timeout, None);
+    let advance = |value| plan(&format!("SET 'trift.idle-advance' = '{value}'"), LocalBatch).settings.idle_advance;
+    assert_eq!((advance("0"), advance("1 min")), (None, Some(Duration::from_secs(60))));
 }
 
 #[test]

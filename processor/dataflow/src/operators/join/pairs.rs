@@ -1,5 +1,6 @@
 //! Candidate pairs, gathered so that the condition is evaluated on many at once.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use super::layout::emit_copies;
 use crate::batch::{Batch, record_batch};
 use crate::codec::RowDecoder;
+use crate::counts::Counts;
 use crate::effects::{Reject, Rejects};
 use crate::error::Result;
 use crate::expression::Expr;
@@ -23,6 +25,9 @@ pub(super) struct Pairs {
     pairs: Vec<Pair>,
     /// The rows that they give if all match.
     copies: usize,
+    /// Since the counts were last taken: the pairs that have been judged, and those that did not match.
+    judged: u64,
+    refused: Cell<u64>,
 }
 
 struct Pair {
@@ -34,8 +39,16 @@ struct Pair {
 impl Pairs {
     pub(super) fn new(join: &Join, inputs: &[&Shape]) -> Self {
         let fields: Vec<_> = inputs.iter().flat_map(|input| input.schema.fields().iter().cloned()).collect();
-        let (bytes, pairs, copies) = Default::default();
-        Self { condition: join.condition.clone(), schema: Arc::new(Schema::new(fields)), bytes, pairs, copies }
+        let (bytes, pairs, copies, judged, refused) = Default::default();
+        Self {
+            condition: join.condition.clone(),
+            schema: Arc::new(Schema::new(fields)),
+            bytes,
+            pairs,
+            copies,
+            judged,
+            refused,
+        }
     }
 
     pub(super) fn push(&mut self, left: &[u8], right: &[u8], weight: i64) {
@@ -48,6 +61,11 @@ impl Pairs {
 
     pub(super) fn len(&self) -> usize {
         self.pairs.len()
+    }
+
+    /// A number that rises with each push, and that clearing leaves as it is.
+    pub(super) fn gathered(&self) -> u64 {
+        self.judged + self.pairs.len() as u64
     }
 
     pub(super) fn copies(&self) -> usize {
@@ -64,7 +82,13 @@ impl Pairs {
         ([&self.bytes[bytes.start..*right_start], &self.bytes[*right_start..bytes.end]], *weight)
     }
 
+    pub(super) fn take_counts(&mut self, counts: &mut Counts) {
+        counts.pairs += std::mem::take(&mut self.judged);
+        counts.refused_pairs += self.refused.take();
+    }
+
     pub(super) fn clear(&mut self) {
+        self.judged += self.pairs.len() as u64;
         self.bytes.clear();
         self.pairs.clear();
         self.copies = 0;
@@ -103,6 +127,7 @@ impl Pairs {
         let kept = filter(condition, &all, &mut Rejects { node: context.rejects.node, list: &mut failed })?;
         context.rejects.list.extend(failed.into_iter().map(|reject| Reject { origin: None, ..reject }));
         context.charge(all.len() - kept.len());
+        self.refused.set(self.refused.get() + (all.len() - kept.len()) as u64);
         Ok(kept)
     }
 }

@@ -8,6 +8,7 @@ use super::LEFT;
 use super::layout::{Layout, Stored, emit_copies, section};
 use super::pairs::Pairs;
 use crate::collections::Sorted;
+use crate::counts::Counts;
 use crate::error::Result;
 use crate::graph::JoinKind;
 use crate::operators::process::{Arrival, Context, Logic};
@@ -94,11 +95,13 @@ pub(super) struct Prober<R: Rules> {
     /// Places in the run.
     admitted: Vec<(usize, R::Note)>,
     closed: usize,
+    unmatched: [u64; 2],
 }
 
 impl<R: Rules> Prober<R> {
     pub(super) fn new(rules: R, layout: Layout, pairs: Pairs) -> Self {
-        Self { rules, layout, pairs, candidates: Vec::new(), names: Vec::new(), admitted: Vec::new(), closed: 0 }
+        let (candidates, names, admitted) = (Vec::new(), Vec::new(), Vec::new());
+        Self { rules, layout, pairs, candidates, names, admitted, closed: 0, unmatched: [0; 2] }
     }
 
     /// Adds pairs for the row that was admitted last. If they fill a batch, it gives the name from which to go on.
@@ -166,11 +169,12 @@ impl<R: Rules> Logic for Prober<R> {
             taken += 1;
             if let Some(note) = self.rules.admit(row, &self.layout, context)? {
                 self.admitted.push((place, note));
-                let mut from = Vec::new();
+                let (mut from, gathered) = (Vec::new(), self.pairs.gathered());
                 while let Some(next) = self.gather(row, &from, context)? {
                     self.settle(rows, context)?;
                     from = next;
                 }
+                self.unmatched[row.side] += u64::from(row.weight > 0 && self.pairs.gathered() == gathered);
             }
             if self.fills_the_step(context) && self.rules.may_put_off(row.side) {
                 break;
@@ -192,6 +196,11 @@ impl<R: Rules> Logic for Prober<R> {
 
     fn finish(&mut self, context: &mut Context<'_, '_>) -> Result<()> {
         self.settle(&[], context)
+    }
+
+    fn take_counts(&mut self, counts: &mut Counts) {
+        counts.add(&Counts { unmatched: std::mem::take(&mut self.unmatched), ..Counts::default() });
+        self.pairs.take_counts(counts);
     }
 
     fn may_put_off(&self, side: usize) -> bool {

@@ -7,6 +7,7 @@ use super::layout::Layout;
 use super::{LEFT, RIGHT};
 use crate::batch::Batch;
 use crate::codec::encode_rows;
+use crate::counts::Counts;
 use crate::effects::Rejects;
 use crate::error::Result;
 use crate::graph::{Deletes, Join, JoinTiming};
@@ -23,6 +24,8 @@ pub(super) struct JoinSender {
     keyed: Shipper,
     /// For rows with a NULL key, if the output shows them. They go under an empty key.
     unmatched: Option<Shipper>,
+    side: usize,
+    null_keys: u64,
 }
 
 impl JoinSender {
@@ -38,6 +41,8 @@ impl JoinSender {
             keyed: Shipper::new(side, &key, &[], time),
             unmatched: layout.shows_alone(side, false).then(|| Shipper::new(side, &[], &[], time)),
             key,
+            side,
+            null_keys: 0,
         }
     }
 
@@ -64,6 +69,7 @@ impl Sender for JoinSender {
         let Some(has_key) = nulls.filter(|nulls| nulls.null_count() > 0).map(NullBuffer::into_inner) else {
             return self.keyed.push(batch, lateness, rejects);
         };
+        self.null_keys += (!&has_key).set_indices().filter(|&row| batch.weight(row) > 0).count() as u64;
         if let Some(unmatched) = &mut self.unmatched {
             unmatched.push(&batch.filter(&BooleanArray::new(!&has_key, None))?, lateness, rejects)?;
         }
@@ -76,6 +82,10 @@ impl Sender for JoinSender {
             batches.extend(unmatched.drain()?);
         }
         Ok(batches)
+    }
+
+    fn take_counts(&mut self, counts: &mut Counts) {
+        counts.null_keys[self.side] += std::mem::take(&mut self.null_keys);
     }
 
     fn pending_bytes(&self) -> usize {

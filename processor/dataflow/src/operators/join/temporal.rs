@@ -7,6 +7,7 @@ use super::layout::{Layout, Stored, emit_copies, section};
 use super::pairs::Pairs;
 use super::{LEFT, RIGHT};
 use crate::collections::Sorted;
+use crate::counts::Counts;
 use crate::effects::RejectKind;
 use crate::error::Result;
 use crate::graph::JoinKind;
@@ -18,11 +19,12 @@ pub(super) struct Temporal {
     pairs: Pairs,
     name: Vec<u8>,
     buffer: Vec<u8>,
+    unmatched: u64,
 }
 
 impl Temporal {
     pub(super) fn new(layout: Layout, pairs: Pairs) -> Self {
-        Self { layout, pairs, name: Vec::new(), buffer: Vec::new() }
+        Self { layout, pairs, name: Vec::new(), buffer: Vec::new(), unmatched: 0 }
     }
 
     fn hold(&mut self, row: &Arrival<'_>, context: &mut Context<'_, '_>) -> Result<()> {
@@ -70,7 +72,10 @@ impl Temporal {
                 let late = Arrival { key, row, order: &[], side: LEFT, weight, time, watermark: due };
                 context.reject(&late, RejectKind::Late, || "the version for its time had been replaced".into())?;
             }
-            _ => self.layout.emit_alone((LEFT, false), row, weight, context)?,
+            _ => {
+                self.unmatched += u64::from(weight > 0);
+                self.layout.emit_alone((LEFT, false), row, weight, context)?;
+            }
         }
         Ok(())
     }
@@ -130,6 +135,11 @@ impl Logic for Temporal {
             is_full = context.is_full();
         }
         free_versions(key, context)
+    }
+
+    fn take_counts(&mut self, counts: &mut Counts) {
+        counts.unmatched[LEFT] += std::mem::take(&mut self.unmatched);
+        self.pairs.take_counts(counts);
     }
 
     fn finish(&mut self, context: &mut Context<'_, '_>) -> Result<()> {

@@ -10,6 +10,7 @@ use super::keyed::{Site, Timing};
 use super::{Receiver, Turn};
 use crate::batch::Batch;
 use crate::collections::Collections;
+use crate::counts::Counts;
 use crate::effects::Rejects;
 use crate::error::Result;
 use arrow::array::{Array, RecordBatch};
@@ -43,6 +44,9 @@ pub(crate) trait Logic: Send {
     fn take_row_watermarks(&mut self) -> Vec<i64> {
         Vec::new()
     }
+
+    /// As [`Receiver::take_counts`].
+    fn take_counts(&mut self, _counts: &mut Counts) {}
 
     /// Whether this input's rows may wait for a later step, because one of them can give any number of rows.
     fn may_put_off(&self, _side: usize) -> bool {
@@ -175,6 +179,10 @@ impl<L: Logic + 'static> Receiver for Process<L> {
 
     fn take_row_watermarks(&mut self) -> Vec<i64> {
         self.logic.take_row_watermarks()
+    }
+
+    fn take_counts(&mut self, counts: &mut Counts) {
+        self.logic.take_counts(counts);
     }
 
     fn earliest_held(&self) -> Option<i64> {

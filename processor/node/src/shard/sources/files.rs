@@ -88,6 +88,7 @@ impl Input for FileInput {
                 let (_, record) = records[records.partition_point(|(lines, _)| lines.end <= origin)];
                 Origin { place, key: None, value: Some(record) }
             })?;
+            feed.intake.ignored += self.decoder.take_ignored();
             (mark.position, mark.lines) = (chunk.end_offset() as i64, mark.lines + lines as i64);
             self.bookmarks.set(name(&path), mark);
             let place = (self.interleaves.then_some(mark.watermark), path);

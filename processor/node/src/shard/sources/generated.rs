@@ -1,6 +1,6 @@
 //! A `datagen` source: one partition, on one shard, at the table's rate.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use trift_connectors::{Decoded, Generator, GeneratorSpec};
@@ -9,6 +9,7 @@ use trift_dataflow::{Batch, Changes, Progress};
 use super::bookmarks::{Bookmark, Bookmarks};
 use super::{ABSENT, Feed, Flow, Input};
 use crate::names::reader_of;
+use crate::node::unix_ms;
 use crate::shard::dead_letters::{Origin, Place};
 use crate::shard::{FETCH_RECORDS, ShardContext};
 
@@ -52,8 +53,7 @@ impl Input for GeneratedInput {
         let next_row = self.mark.position as u64;
         let count = due.saturating_sub(next_row).min(FETCH_RECORDS as u64);
         if count > 0 {
-            let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-            let batch = Batch::insertions(generator.rows(next_row, count as usize, now_ms));
+            let batch = Batch::insertions(generator.rows(next_row, count as usize, unix_ms()));
             feed.push(Decoded { batch, failures: Vec::new() }, &mut self.mark.watermark, &|origin| Origin {
                 place: Place::Generator { generated_row: next_row + u64::from(origin) },
                 key: None,

@@ -3,10 +3,12 @@
 mod bookmarks;
 mod files;
 mod generated;
+mod intake;
 mod lead;
 mod pacing;
 mod partitions;
 mod reshard;
+mod silence;
 mod topics;
 
 use std::time::Duration;
@@ -20,8 +22,10 @@ use trift_sql::PlannedSource;
 use self::bookmarks::Bookmarks;
 pub(super) use self::pacing::{Source, open_sources, standing};
 pub(super) use self::reshard::{seed_bookmarks, stored_bookmarks};
+pub(super) use self::silence::IdleAdvance;
 use super::ShardContext;
 use super::outbox::{Origins, Outbox};
+use crate::job::{Intake, PartitionFigures};
 
 /// What a read leaves behind, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +58,10 @@ pub(super) trait Input {
         Vec::new()
     }
 
+    fn partitions(&self, _now: Duration) -> Vec<PartitionFigures> {
+        Vec::new()
+    }
+
     /// Whether input is waiting that no position shows.
     fn has_unread(&self) -> bool {
         false
@@ -79,6 +87,7 @@ pub(super) struct Feed<'a> {
     shard: &'a mut Shard,
     outbox: &'a mut Outbox,
     records: &'a mut u64,
+    intake: &'a mut Intake,
 }
 
 impl Feed<'_> {
@@ -94,6 +103,7 @@ impl Feed<'_> {
         watermark: &mut i64,
         origins: Origins<'_>,
     ) -> Result<()> {
+        intake::count(self.intake, &decoded, origins);
         *self.records += (decoded.batch.len() + decoded.failures.len()) as u64;
         for (index, reason) in &decoded.failures {
             self.outbox.add_undecodable(self.source, reason, origins(*index))?;

@@ -8,7 +8,7 @@ use trift_dataflow::{NodeId, Shard};
 
 use super::lead::{GRACE, Lead};
 use super::{Feed, Flow, Input};
-use crate::job::Standing;
+use crate::job::{Intake, SourceFigures, Standing};
 use crate::shard::ShardContext;
 use crate::shard::outbox::Outbox;
 
@@ -16,7 +16,11 @@ pub(in crate::shard) struct Source {
     pub(in crate::shard) node: NodeId,
     pub(in crate::shard) input: Box<dyn Input>,
     /// Sources are named by their operators' ids, which are the same in each revision of a part.
-    id: u32,
+    pub(in crate::shard) id: u32,
+    /// Whether it had to wait when it was last its turn.
+    pub(in crate::shard) is_held: bool,
+    /// It goes on from what earlier attempts have committed.
+    intake: Intake,
     is_looked_up: bool,
     waits_for: BTreeSet<u32>,
     in_step_with: BTreeSet<u32>,
@@ -29,11 +33,14 @@ pub(in crate::shard) fn open_sources(context: &ShardContext) -> Result<Vec<Sourc
     let graph = &context.plan.graph;
     let ids = |nodes: &BTreeSet<NodeId>| nodes.iter().map(|&node| graph.operator_id(node).0).collect();
     let sources = context.plan.sources.iter().map(|source| {
-        let pace = graph.pace(source.node);
+        let (pace, id) = (graph.pace(source.node), graph.operator_id(source.node).0);
+        let intake = context.local.figures.lock().sources.get(&id).map(|it| it.intake.clone()).unwrap_or_default();
         Ok(Source {
             node: source.node,
             input: super::open(context, source, &pace)?,
-            id: graph.operator_id(source.node).0,
+            id,
+            is_held: false,
+            intake,
             is_looked_up: pace.is_looked_up,
             waits_for: ids(&pace.waits_for),
             in_step_with: ids(&pace.in_step_with),
@@ -78,6 +85,11 @@ impl Source {
             | self.lead_elsewhere.is_too_long(own, slowest(elsewhere), now, GRACE)
     }
 
+    pub(in crate::shard) fn figures(&self, now: Duration) -> SourceFigures {
+        let (intake, partitions) = (self.intake.clone(), self.input.partitions(now));
+        SourceFigures { intake, partitions, is_held: self.is_held, is_loading: self.input.is_loading() }
+    }
+
     /// Feeds about one batch, and gives the number of its records too.
     pub(in crate::shard) fn read(
         &mut self,
@@ -86,7 +98,8 @@ impl Source {
         now: Duration,
     ) -> Result<(Flow, u64)> {
         let before = self.records;
-        let flow = self.input.read(&mut Feed { source: self.node, shard, outbox, records: &mut self.records }, now)?;
+        let (records, intake) = (&mut self.records, &mut self.intake);
+        let flow = self.input.read(&mut Feed { source: self.node, shard, outbox, records, intake }, now)?;
         Ok((flow, self.records - before))
     }
 }

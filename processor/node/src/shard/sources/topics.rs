@@ -12,6 +12,7 @@ use trift_dataflow::{Activity, Changes, Pace, Progress, RecordTimes, WatermarkMe
 use super::bookmarks::{Bookmark, Bookmarks};
 use super::partitions::{self, MIN_BACKLOG, Part};
 use super::{ABSENT, Feed, Flow, Input};
+use crate::job::{PartitionFigures, Time};
 use crate::names::reader_of;
 use crate::node::Node;
 use crate::shard::dead_letters::{Origin, Place};
@@ -50,6 +51,7 @@ pub(super) struct TopicInput {
     last_idle_check: Instant,
     multiplies_bytes: bool,
     max_event_time_lead: Option<Duration>,
+    skips_tombstones: bool,
 }
 
 impl TopicInput {
@@ -121,6 +123,7 @@ impl TopicInput {
             last_idle_check: Instant::now(),
             max_event_time_lead: context.plan.settings.max_event_time_lead,
             multiplies_bytes: context.plan.graph.multiplies_bytes(),
+            skips_tombstones: !layout.upsert,
         };
         input.read_only((0..input.parts.len()).collect())?;
         Ok(input)
@@ -201,6 +204,10 @@ impl Input for TopicInput {
             *last_record = now;
             self.watermarks.update(index, Progress::active(mark.watermark), now);
         }
+        feed.intake.ignored += self.decoder.take_ignored();
+        if self.skips_tombstones {
+            feed.intake.tombstones += fetched.records().iter().filter(|it| it.value().is_none()).count() as u64;
+        }
         let more = fetched.is_full();
         drop(fetched);
         let waited = now.saturating_sub(std::mem::replace(&mut self.last_fetch, now)).min(MAX_FETCH_WAIT);
@@ -247,6 +254,20 @@ impl Input for TopicInput {
 
     fn positions(&self) -> Vec<(Partition, i64)> {
         self.parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect()
+    }
+
+    fn partitions(&self, now: Duration) -> Vec<PartitionFigures> {
+        let figures = |(place, part): (usize, &Part)| PartitionFigures {
+            topic: part.partition.topic.clone(),
+            index: part.partition.index,
+            position: part.mark.position,
+            watermark: Time {
+                ms: part.mark.watermark,
+                is_idle: self.watermarks.input(place).activity == Activity::Idle,
+            },
+            silent_ms: now.saturating_sub(part.last_record).as_millis() as i64,
+        };
+        self.parts.iter().enumerate().map(figures).collect()
     }
 }
 
