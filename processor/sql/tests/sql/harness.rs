@@ -48,7 +48,15 @@ pub(crate) fn run(plan: &Plan, records: &[&str]) -> Outcome {
                 for (text, offset) in records.iter().zip(0..) {
                     let (key, value) = text.split_once('|').map_or((None, *text), |(key, value)| (Some(key), value));
                     let (key, value) = (key.map(str::as_bytes), (!value.is_empty()).then_some(value.as_bytes()));
-                    decoder.push(&Record { key, value, topic: "in", partition: 3, offset, timestamp_ms: Some(1_500) });
+                    decoder.push(&Record {
+                        key,
+                        value,
+                        topic: "in",
+                        partition: 3,
+                        offset,
+                        timestamp_ms: Some(1_500),
+                        ..Record::default()
+                    });
                 }
                 let decoded = decoder.finish();
                 assert_eq!(decoded.failures, []);
