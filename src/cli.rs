@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
 use trift_config::broker::{BrokerSettings, limits};
 use trift_config::processor::ProcessorSettings;
+use trift_config::registry::RegistrySettings;
 
 use crate::admin::access::{AclAction, UserAction};
 use crate::admin::cluster::ClusterAction;
@@ -293,6 +294,12 @@ pub(crate) struct ProcessorFlags {
     /// A folder under which deployed jobs may read files. Repeat it for several [default: none]
     #[arg(long, value_name = "DIR")]
     file_root: Vec<PathBuf>,
+    /// A schema registry that tables may use. Repeat it for several: the first is the default [default: the brokers']
+    #[arg(long, value_name = "URL")]
+    schema_registry: Vec<String>,
+    /// A file with USER:PASSWORD for the schema registries
+    #[arg(long, value_name = "FILE")]
+    schema_registry_auth_file: Option<PathBuf>,
     /// The memory for all jobs. State that does not fit is read from disk [default: half of what the process may use]
     #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(MEMORY_MIB))]
     memory_mib: Option<usize>,
@@ -306,6 +313,11 @@ impl ProcessorFlags {
             http_addr: self.http_addr,
             http_security: security.http(),
             file_roots: self.file_root,
+            schema_registries: RegistrySettings {
+                urls: self.schema_registry,
+                auth_file: self.schema_registry_auth_file,
+                tls: security.tls.files(),
+            },
             memory_mib: self.memory_mib,
             ..ProcessorSettings::default()
         }

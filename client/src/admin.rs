@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures::executor::block_on;
+use futures::future::join_all;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -137,6 +138,20 @@ impl Admin {
                 .ok_or_else(|| format!("the broker gave no {key}, which takes the DescribeConfigs permission"))
                 .to(action())
         })
+    }
+
+    /// The value of `key` on each broker that answers and has it. At least one must answer.
+    pub fn broker_settings(&self, key: &str) -> Result<Vec<String>> {
+        let action = "read the brokers' settings";
+        let metadata = self.query(|consumer, timeout| consumer.fetch_metadata(None, timeout).to(action))?;
+        let brokers: Vec<_> = metadata.brokers().iter().map(|broker| ResourceSpecifier::Broker(broker.id())).collect();
+        // A request can name only the broker that it goes to.
+        let options = options(PATIENCE);
+        let answers = block_on(join_all(brokers.iter().map(|broker| self.admin.describe_configs([broker], &options))));
+        if let Some(Err(error)) = answers.first().filter(|_| answers.iter().all(Result::is_err)) {
+            return Err(Error::new(action, error));
+        }
+        Ok(answers.into_iter().flatten().flatten().flatten().filter_map(|it| it.get(key)?.value.clone()).collect())
     }
 
     /// The offset of `mark` in each of `partitions`, which must be distinct.

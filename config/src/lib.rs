@@ -7,3 +7,4 @@ pub mod job;
 pub mod layers;
 pub mod listener;
 pub mod processor;
+pub mod registry;

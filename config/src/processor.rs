@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::credentials::{ClientSecurity, HttpSecurity};
+use crate::registry::RegistrySettings;
 
 /// What one processor node is started with.
 #[derive(Clone, Debug)]
@@ -19,6 +20,7 @@ pub struct ProcessorSettings {
     pub advertise_http: Option<String>,
     /// The folders under which deployed jobs may read files. With none, they may read no file.
     pub file_roots: Vec<PathBuf>,
+    pub schema_registries: RegistrySettings,
     /// The memory for all jobs, in MiB. State that does not fit is read from the data folder. `None` takes half of what
     /// the process may use.
     pub memory_mib: Option<usize>,
@@ -36,6 +38,7 @@ impl Default for ProcessorSettings {
             http_security: HttpSecurity::default(),
             advertise_http: None,
             file_roots: Vec::new(),
+            schema_registries: RegistrySettings::default(),
             memory_mib: None,
             replace: false,
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use trift_dataflow::Batch;
 
+use crate::avro::{AvroReader, Registered};
 use crate::column::{Column, finish_batch};
 use crate::csv::CsvReader;
 use crate::encoding::{Encoding, Encodings};
@@ -13,7 +14,7 @@ use crate::files::{Chunk, FileInfo};
 use crate::json::{Change, DebeziumReader, JsonReader};
 use crate::metadata::push_headers;
 use crate::raw;
-use crate::spec::{FileProperty, Format, RawOptions, RecordLayout, RecordMetadata, RecordPart};
+use crate::spec::{AvroOptions, FileProperty, Format, RawOptions, RecordLayout, RecordMetadata, RecordPart};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record<'a> {
@@ -112,6 +113,26 @@ impl Decoder {
     pub fn reads_details(&self) -> bool {
         use RecordMetadata::{Headers, LeaderEpoch, TimestampType};
         self.metadata.iter().any(|(_, metadata)| matches!(metadata, Headers | LeaderEpoch | TimestampType))
+    }
+
+    /// Gets the Avro schemas of the records, each a key and a value, that will be pushed next.
+    ///
+    /// A record whose schema was not found fails, so this must be called after the records were fetched.
+    pub fn fetch_schemas<'a, E>(
+        &mut self,
+        records: impl Iterator<Item = (Option<&'a [u8]>, Option<&'a [u8]>)> + Clone,
+        mut look_up: impl FnMut(&AvroOptions, u32) -> Result<Registered, E>,
+    ) -> Result<(), E> {
+        if let FormatReader::Avro(avro) = &mut self.value.format {
+            avro.fetch_schemas(records.clone().filter_map(|(_, value)| value), &mut look_up)?;
+        }
+        for (reader, has_value) in [(&mut self.key_beside_value, true), (&mut self.key_alone, false)] {
+            if let Some(PartReader { format: FormatReader::Avro(avro), .. }) = reader {
+                let keys = records.clone().filter_map(|(key, value)| key.filter(|_| value.is_some() == has_value));
+                avro.fetch_schemas(keys, &mut look_up)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn push(&mut self, record: &Record) {
@@ -256,12 +277,14 @@ enum FormatReader {
     Raw(Option<(usize, String)>, RawOptions),
     Csv(CsvReader),
     Debezium(Box<DebeziumReader>),
+    Avro(Box<AvroReader>),
 }
 
 impl PartReader {
     fn new(layout: &RecordLayout, format: &Format, fields: &[(usize, String)]) -> Self {
         let reader = match format {
             Format::Json(options) => FormatReader::Json(JsonReader::new(&layout.schema, fields, options)),
+            Format::Avro(options) => FormatReader::Avro(Box::new(AvroReader::new(layout, fields, options))),
             Format::Raw(options) => FormatReader::Raw(fields.first().cloned(), options.clone()),
             Format::Csv(options) => FormatReader::Csv(CsvReader::new(fields, options)),
             Format::Debezium(options) => FormatReader::Debezium(Box::new(DebeziumReader::new(layout, options))),
@@ -283,6 +306,7 @@ impl PartReader {
             FormatReader::Json(json) => json.read(bytes, columns, row).map(insertions),
             FormatReader::Csv(csv) => csv.read(bytes, columns).map(insertions),
             FormatReader::Debezium(debezium) => debezium.read(bytes, key, columns, row),
+            FormatReader::Avro(avro) => avro.read(bytes, columns, row),
             FormatReader::Raw(None, _) => Ok(insertions(1)),
             FormatReader::Raw(Some((column, name)), options) => raw::read(bytes, &mut columns[*column], options)
                 .map(|()| insertions(1))

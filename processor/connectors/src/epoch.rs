@@ -32,7 +32,7 @@ impl EpochUnit {
         }
     }
 
-    fn nanos(self) -> i64 {
+    pub(crate) fn nanos(self) -> i64 {
         match self {
             Self::Days => SECONDS_PER_DAY * NANOS_PER_SECOND,
             Self::Seconds => NANOS_PER_SECOND,

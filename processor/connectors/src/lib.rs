@@ -2,7 +2,9 @@
 //!
 //! A [`Decoder`] turns records into Arrow batches and an [`Encoder`] turns them back. Neither knows of Kafka.
 
+mod avro;
 mod cells;
+mod changes;
 mod column;
 mod csv;
 mod decoder;
@@ -21,6 +23,7 @@ mod spec;
 mod tests;
 mod time;
 
+pub use avro::{Registered, check_avro_schema, check_avro_writing};
 pub use column::parse_text;
 pub use decoder::{Decoded, Decoder, Record};
 pub use encoder::Encoder;

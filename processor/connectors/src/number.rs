@@ -1,5 +1,8 @@
 //! Decimals and floating-point numbers as text, spelled as Java spells them.
 
+/// PostgreSQL's greatest precision, 1,000 digits, takes 416. Converting takes quadratic time.
+pub(crate) const MAX_DECIMAL_BYTES: usize = 512;
+
 /// What becomes of the digits below a decimal's scale.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rounding {
@@ -128,4 +131,28 @@ pub(crate) fn write_float<F: ryu::Float + Into<f64>>(value: F, out: &mut Vec<u8>
     out.extend_from_slice(if rest.is_empty() { b"0" } else { rest });
     out.push(b'E');
     write_integer(exponent.parse().unwrap_or(0) + whole_digits as i32 - leading_zeros as i32 - 1, out);
+}
+
+/// A big-endian two's complement number of any length, in decimal digits.
+pub(crate) fn integer_text(mut bytes: Vec<u8>) -> Option<String> {
+    let negative = *bytes.first()? >= 0x80;
+    if bytes.len() <= 16 {
+        let value = bytes.iter().fold(-i128::from(negative), |value, &byte| value << 8 | i128::from(byte));
+        return Some(itoa::Buffer::new().format(value).into());
+    }
+    if negative {
+        let mut carry = true;
+        bytes.iter_mut().rev().for_each(|byte| (*byte, carry) = (!*byte).overflowing_add(carry.into()));
+    }
+    let mut reversed = String::new();
+    while reversed.is_empty() || bytes.iter().any(|&byte| byte != 0) {
+        let last_digit = bytes.iter_mut().fold(0_u16, |remainder, byte| {
+            let dividend = remainder << 8 | u16::from(*byte);
+            *byte = (dividend / 10) as u8;
+            dividend % 10
+        });
+        reversed.push(char::from(b'0' + last_digit as u8));
+    }
+    reversed.extend(negative.then_some('-'));
+    Some(reversed.chars().rev().collect())
 }

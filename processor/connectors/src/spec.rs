@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 
 use crate::epoch::TimestampUnits;
 
@@ -20,10 +20,11 @@ pub enum SourceSpec {
 impl SourceSpec {
     /// Tells a changelog's format its table's primary key, and whether the job keeps each key's row.
     pub fn declare_key(&mut self, key: Vec<usize>, stores_rows: bool) {
-        if let Self::Topics { layout, .. } | Self::Files { layout, .. } = self
-            && let Format::Debezium(options) = &mut layout.value.format
-        {
-            (options.primary_key, options.stores_rows) = (key, stores_rows);
+        let (Self::Topics { layout, .. } | Self::Files { layout, .. }) = self else { return };
+        match &mut layout.value.format {
+            Format::Debezium(options) => (options.primary_key, options.stores_rows) = (key, stores_rows),
+            Format::Avro(options) => (options.primary_key, options.stores_rows) = (key, stores_rows),
+            _ => {}
         }
     }
 }
@@ -76,6 +77,16 @@ pub struct RecordLayout {
     pub upsert: bool,
 }
 
+impl RecordLayout {
+    /// Of the key and of the value, where they are Avro.
+    pub fn avro_options(&self) -> impl Iterator<Item = &AvroOptions> {
+        self.key.iter().chain([&self.value]).filter_map(|part| match &part.format {
+            Format::Avro(options) => Some(options),
+            _ => None,
+        })
+    }
+}
+
 /// The key or the value of a record. A column in both is read from the value, if there is one.
 #[derive(Clone, Debug)]
 pub struct RecordPart {
@@ -105,7 +116,7 @@ pub enum RecordMetadata {
     File(FileProperty),
 }
 
-/// What a `debezium-json` record says about its change.
+/// What Debezium's record says about its change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EnvelopeField {
     /// STRING.
@@ -143,6 +154,7 @@ pub enum Format {
     Csv(CsvOptions),
     /// Only for a value. Its rows have weights, in both directions.
     Debezium(DebeziumOptions),
+    Avro(AvroOptions),
 }
 
 impl Format {
@@ -153,16 +165,39 @@ impl Format {
             Self::Raw(_) => "raw",
             Self::Csv(_) => "csv",
             Self::Debezium(_) => "debezium-json",
+            Self::Avro(AvroOptions { is_debezium: false, .. }) => "avro-confluent",
+            Self::Avro(AvroOptions { is_debezium: true, .. }) => "debezium-avro-confluent",
         }
+    }
+
+    /// Whether its records retract rows as well as insert them.
+    pub fn is_debezium(&self) -> bool {
+        matches!(self, Self::Debezium(_) | Self::Avro(AvroOptions { is_debezium: true, .. }))
     }
 
     pub fn ignores_parse_errors(&self) -> bool {
         match self {
             Self::Json(json) | Self::Debezium(DebeziumOptions { json, .. }) => json.ignore_parse_errors,
             Self::Csv(csv) => csv.ignore_parse_errors,
-            Self::Raw(_) => false,
+            Self::Raw(_) | Self::Avro(_) => false,
         }
     }
+}
+
+/// Flink's options for `avro-confluent` and `debezium-avro-confluent`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AvroOptions {
+    pub is_debezium: bool,
+    /// As the table has it. It chooses among the registries that a processor knows, and is never called.
+    pub url: Option<String>,
+    pub subject: Option<String>,
+    /// What is written. A reader takes its defaults, aliases and logical types.
+    pub schema: Option<String>,
+    /// Every field of a record in order, read or not. One that is NOT NULL is not nullable.
+    pub columns: Fields,
+    /// These two are as in [`DebeziumOptions`].
+    pub primary_key: Vec<usize>,
+    pub stores_rows: bool,
 }
 
 /// Flink's `csv.*` options.

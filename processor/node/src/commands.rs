@@ -89,6 +89,7 @@ impl Node {
             let sql = if base.is_past && deployment.sql.trim().is_empty() { &base.record.sql } else { deployment.sql };
             let (sql, overwrites) = (sql.to_owned(), base.is_past && stored.is_some());
             let plan = self.admission.admit(&sql)?;
+            self.check_registries(&plan)??;
             let is_same = !base.is_past
                 && admission::plan(&base.record.sql).is_ok_and(|it| it.canonical_text == plan.canonical_text);
             let (mut job, statements) = edit(base, (&sql, &plan), |source| self.has_all_its_input(source))?;

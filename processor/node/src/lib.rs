@@ -14,6 +14,7 @@ mod names;
 mod node;
 mod processor;
 mod query;
+mod registry;
 mod rest;
 mod savepoint_files;
 mod shard;

@@ -16,6 +16,7 @@ use crate::control::Control;
 use crate::job::{Part, ShardFigures, ShardStatus};
 use crate::memory::Budget;
 use crate::names::Generation;
+use crate::registry::Directory;
 use crate::store::{LocalState, ShardStore};
 
 /// For this long after its disk has failed, a node asks to be given no shards.
@@ -29,6 +30,7 @@ pub(crate) struct Node {
     pub(crate) memory: Budget,
     /// The schema registry of the broker in this process, if there is one. It asks for no token.
     pub(crate) own_registry: Option<axum::Router>,
+    pub(crate) registries: Directory,
     /// Every shard that has state on this node's disk, running or not.
     pub(crate) shards: Mutex<BTreeMap<(Generation, usize), Arc<LocalShard>>>,
     /// By generation and revision.

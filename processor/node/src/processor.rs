@@ -23,6 +23,7 @@ use crate::control::Control;
 use crate::memory::Budget;
 use crate::names::{Generation, check_name};
 use crate::node::Node;
+use crate::registry::Directory;
 use crate::rest::{self, MetricsSource};
 use crate::store::LocalState;
 use crate::supervisor::supervise;
@@ -98,7 +99,9 @@ impl Processor {
         let (replace, port) = (settings.replace, HttpPort::load(&settings.http_security).map_err(other)?);
         let membership = cluster::Membership::new(&settings, http_addr);
         let (tokens, files) = (port.tokens(), jobs.clone());
-        let node = spawn_blocking(move || open(&settings, &tokens, &files, own_registry)).await.map_err(other)??;
+        let node = spawn_blocking(move || open(&settings, &tokens, &files, http_addr, own_registry))
+            .await
+            .map_err(other)??;
 
         let stop_http = CancellationToken::new();
         let more_metrics: MetricsSource = more_metrics.map(Arc::from);
@@ -170,6 +173,7 @@ fn open(
     settings: &ProcessorSettings,
     tokens: &Tokens,
     jobs: &[JobFile],
+    http_addr: SocketAddr,
     own_registry: Option<Router>,
 ) -> Result<Arc<Node>, StartError> {
     let real_root =
@@ -195,6 +199,7 @@ fn open(
         state,
         memory,
         own_registry,
+        registries: Directory::new(settings, http_addr).map_err(other)?,
         shards: Default::default(),
         parts: Default::default(),
         speed: Default::default(),

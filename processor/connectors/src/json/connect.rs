@@ -12,14 +12,13 @@ use super::scanner::{Expected, Scanner};
 use crate::column::{Column, Mismatch};
 use crate::encoding::{Encoding, Encodings};
 use crate::epoch::{Semantic, TimestampUnits};
+use crate::number::{MAX_DECIMAL_BYTES, integer_text};
 use crate::spec::{DebeziumOptions, RecordPart};
 
 /// A topic has one schema for each table in it, and two while a table's change reaches its partitions.
 const MAX_REMEMBERED_SCHEMAS: usize = 32;
 /// A longer schema is parsed for every record.
 const MAX_REMEMBERED_BYTES: usize = 1 << 20;
-/// PostgreSQL's greatest precision, 1,000 digits, takes 416. Converting takes quadratic time.
-const MAX_DECIMAL_BYTES: usize = 512;
 
 /// The encodings of a table's columns, with and without a schema.
 pub(super) struct Schemas {
@@ -163,28 +162,4 @@ pub(super) fn push_scaled_decimal(column: &mut Column, object: &[u8]) -> Result<
     let scale = object["scale"].as_i64().and_then(|scale| scale.try_into().ok());
     let (base64, scale) = object["value"].as_str().zip(scale).ok_or(Mismatch::Type)?;
     push_base64_decimal(column, base64.as_bytes(), scale)
-}
-
-/// A big-endian two's complement number of any length, in decimal digits.
-fn integer_text(mut bytes: Vec<u8>) -> Option<String> {
-    let negative = *bytes.first()? >= 0x80;
-    if bytes.len() <= 16 {
-        let value = bytes.iter().fold(-i128::from(negative), |value, &byte| value << 8 | i128::from(byte));
-        return Some(itoa::Buffer::new().format(value).into());
-    }
-    if negative {
-        let mut carry = true;
-        bytes.iter_mut().rev().for_each(|byte| (*byte, carry) = (!*byte).overflowing_add(carry.into()));
-    }
-    let mut reversed = String::new();
-    while reversed.is_empty() || bytes.iter().any(|&byte| byte != 0) {
-        let last_digit = bytes.iter_mut().fold(0_u16, |remainder, byte| {
-            let dividend = remainder << 8 | u16::from(*byte);
-            *byte = (dividend / 10) as u8;
-            dividend % 10
-        });
-        reversed.push(char::from(b'0' + last_digit as u8));
-    }
-    reversed.extend(negative.then_some('-'));
-    Some(reversed.chars().rev().collect())
 }

@@ -1,11 +1,12 @@
 //! The `debezium-json` format: a change to one row, in an envelope.
 
 use super::connect::Schemas;
-use super::envelope::{Envelope, OLD_ROW_REMEDY, Payload, Result};
-use super::identity::{Rest, UNAVAILABLE, beside_key, key_names};
+use super::envelope::{Envelope, Payload, Result};
+use super::identity::{Rest, beside_key, key_names};
 use super::read::{Fault, Nested, ObjectReader, not_an_object};
 use super::scanner::Scanner;
 use super::write::ObjectWriter;
+use crate::changes::{LACKS_KEY, NOT_LOGGED, OLD_ROW_REMEDY, UNAVAILABLE};
 use crate::column::{Column, excerpt};
 use crate::spec::{DebeziumOptions, EnvelopeField, JsonOptions, RecordLayout, RecordMetadata};
 
@@ -173,8 +174,7 @@ impl DebeziumReader {
     /// The job takes back the row that it has stored, so the key is all that a deletion needs.
     fn delete_by_key(&self, before: &[u8], columns: &mut [Column], row: usize) -> Result<()> {
         if let Some((_, name)) = self.key_fields().find(|(column, _)| columns[*column].ends_with_null()) {
-            let reason = "a deletion lacks this part of the PRIMARY KEY: declare the key that the database has";
-            return Err(Fault::value(reason.into()).within(name).within("before"));
+            return Err(Fault::value(LACKS_KEY.into()).within(name).within("before"));
         }
         // A filler must not pass for an event time, or fail a computed column.
         if beside_key(before, |name| self.is_key(name)) == Rest::Blanks {
@@ -203,10 +203,8 @@ impl DebeziumReader {
     }
 
     fn check_available(&self, columns: &[Column]) -> Result<()> {
-        let reason = "PostgreSQL did not log this large value, which the update left as it was: \
-                      give the table REPLICA IDENTITY FULL";
         let unavailable = self.fields.iter().find(|(column, _)| columns[*column].ends_with(UNAVAILABLE));
-        unavailable.map_or(Ok(()), |(_, name)| Err(Fault::value(reason.into()).within(name).within("after")))
+        unavailable.map_or(Ok(()), |(_, name)| Err(Fault::value(NOT_LOGGED.into()).within(name).within("after")))
     }
 }
 

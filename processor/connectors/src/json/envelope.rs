@@ -5,15 +5,11 @@ use std::sync::Arc;
 use super::identity::member;
 use super::read::Fault;
 use super::scanner::Scanner;
-use crate::column::excerpt;
+use crate::changes::images_of;
 use crate::encoding::Encodings;
 use crate::spec::{DebeziumOptions, EnvelopeField};
 
 pub(super) type Result<T> = std::result::Result<T, Box<Fault>>;
-
-/// For a change that does not say what its row was.
-pub(super) const OLD_ROW_REMEDY: &str = "in PostgreSQL, give the table REPLICA IDENTITY FULL, \
-    or here declare its PRIMARY KEY and SET 'table.exec.source.cdc-events-duplicate' = 'true'";
 
 /// The text of a record from the start of each member's value on. A null is as good as no member.
 #[derive(Default)]
@@ -43,7 +39,6 @@ pub(super) enum Payload<'a> {
 impl<'a> Envelope<'a> {
     /// The rows that the change consists of, and whether the first is retracted.
     pub(super) fn images(&self, options: &DebeziumOptions) -> Result<([Option<&'a [u8]>; 2], bool)> {
-        let refuse = |reason: &str| Fault::value(reason.into());
         let Some(op) = self.op else {
             let option = format!("'{}schema-include'", options.prefix);
             return Err(Fault::value(match (options.schema_include, self.payload) {
@@ -56,26 +51,11 @@ impl<'a> Envelope<'a> {
                 _ => "the record has no `op`, so it is no Debezium change".into(),
             }));
         };
-        let after = || self.after.map(Some).ok_or_else(|| refuse("an insertion or an update has no `after`"));
         let mut scanner = Scanner::new(op);
         scanner.skip_value()?;
-        match (scanner.since(0), self.before) {
-            (br#""c""# | br#""r""#, _) => Ok(([after()?, None], false)),
-            (br#""u""#, Some(before)) => Ok(([Some(before), after()?], true)),
-            (br#""u""#, None) if options.stores_rows => Ok(([after()?, None], false)),
-            (br#""u""#, None) => Err(refuse(&format!("an update has no `before`: {OLD_ROW_REMEDY}"))),
-            (br#""d""#, Some(before)) => Ok(([Some(before), None], true)),
-            (br#""d""#, None) => {
-                Err(refuse("a deletion has no `before`: in PostgreSQL, give the table REPLICA IDENTITY FULL"))
-            }
-            // A message that an application wrote to PostgreSQL's log changes no row.
-            (br#""m""#, _) => Ok(([None, None], false)),
-            (br#""t""#, _) => Err(refuse(
-                "the table was truncated, but the record does not list its rows, so they still count: \
-                 take a new snapshot into a new topic, and empty the table with DELETE from then on",
-            )),
-            (other, _) => Err(refuse(&format!(r#"`op` is {}, and not "c", "r", "u" or "d""#, excerpt(other)))),
-        }
+        let op = scanner.since(0);
+        let op = op.strip_prefix(b"\"").and_then(|op| op.strip_suffix(b"\"")).unwrap_or(op);
+        images_of(op, self.before, self.after, options.stores_rows).map_err(Fault::value)
     }
 
     pub(super) fn is_from_postgres(&self) -> bool {

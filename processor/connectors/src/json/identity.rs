@@ -6,9 +6,6 @@ use std::borrow::Cow;
 
 use super::scanner::Scanner;
 
-/// What Debezium sends for a large value that an update left as it was, unless PostgreSQL logs whole rows.
-pub(super) const UNAVAILABLE: &[u8] = b"__debezium_unavailable_value";
-
 /// What an image holds beside its key.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rest {

@@ -1,5 +1,7 @@
 //! Tests through the public API, and what they share.
 
+mod avro;
+mod avro_model;
 mod connect;
 mod csv;
 mod debezium;

@@ -12,6 +12,7 @@ use super::dead_letters::{DeadLetters, Letter, Origin};
 use super::records::{Metadata, RECORD_OVERHEAD_BYTES, Records, TimestampBounds};
 use super::shuffle::ShuffleOutput;
 use super::{BatchLimits, ShardContext};
+use crate::registry::Registries;
 
 pub(super) struct Outbox {
     graph: Arc<Graph>,
@@ -52,7 +53,7 @@ impl Outbox {
             let sink = match &planned.spec {
                 SinkSpec::Topic { topic, layout, .. } => Sink::Topic {
                     topic: topic.clone(),
-                    encoder: Box::new(Encoder::new(layout)),
+                    encoder: Box::new(Registries::new(context.node.clone()).encoder(topic, layout)?),
                     metadata: layout.metadata.clone(),
                     max_record_bytes: room_in(topic)?,
                     timestamps: match layout.metadata.iter().any(|(_, key)| *key == RecordMetadata::Timestamp) {
@@ -127,7 +128,8 @@ impl Outbox {
                             format!("its record has {bytes} bytes, over the max.message.bytes of topic `{topic}`"),
                         ));
                     }
-                })
+                });
+                refused.append(&mut encoder.take_refused());
             }
             Some(Sink::Print { prefix, text, .. }) => print_lines(batch, prefix.as_deref(), text),
             Some(Sink::Discard) | None => {}

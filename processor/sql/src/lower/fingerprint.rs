@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use trift_connectors::{KafkaClientSpec, SourceSpec};
+use trift_connectors::{Format, KafkaClientSpec, SourceSpec};
 
 use super::source::needed_columns;
 use super::{Destination, Output};
@@ -105,8 +105,15 @@ impl Fingerprints {
             expression(&watermark.expr, &name_of, digest);
         }
         let mut spec = table.source_spec(self.target, &decoded);
-        if let Ok(SourceSpec::Topics { client, .. }) = &mut spec {
+        if let Ok(SourceSpec::Topics { client, layout, .. }) = &mut spec {
             *client = KafkaClientSpec::default();
+            for part in layout.key.iter_mut().chain([&mut layout.value]) {
+                if let Format::Avro(avro) = &mut part.format {
+                    let is_read = |name: &String| part.fields.iter().any(|(_, read)| read == name);
+                    avro.columns = avro.columns.iter().filter(|column| is_read(column.name())).cloned().collect();
+                    avro.subject = None;
+                }
+            }
         }
         format!("{spec:?}").hash(digest);
     }

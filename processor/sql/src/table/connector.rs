@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use trift_connectors::{Format, Generator, GeneratorSpec, RecordMetadata, SinkSpec, SourceSpec};
 
+use super::avro::check_writable;
 use super::datagen::Datagen;
 use super::kafka::Kafka;
 use super::layout::{Layout, named, take_part};
@@ -42,6 +43,10 @@ impl Connector {
                 let path = path(options)?;
                 let value = take_part(options, "", columns, named(columns, &physical_columns(columns)), notices)?;
                 let value = value.ok_or_else(|| options.missing("format"))?;
+                if let Format::Avro(_) = value.format {
+                    let format = value.format.name();
+                    return Err(options.table.error(format!("{format} is not supported in files, only in topics")));
+                }
                 Self::Files { path, layout: Layout { key: None, value, upsert: false } }
             }
             ("datagen", _) => Self::Datagen(Datagen::new(options, columns)?),
@@ -52,7 +57,7 @@ impl Connector {
             _ => Self::Blackhole,
         };
         if name == "kafka" && !primary_key.is_empty() && !connector.is_changelog() {
-            let rule = "a kafka table has no PRIMARY KEY unless its format is debezium-json";
+            let rule = "a kafka table has no PRIMARY KEY unless its format is debezium-json or debezium-avro-confluent";
             return Err(options.table.error(format!("{rule}: remove it, or use upsert-kafka")));
         }
         check_offered(&connector, columns)?;
@@ -67,7 +72,7 @@ impl Connector {
     }
 
     fn is_changelog(&self) -> bool {
-        matches!(self.value_format(), Some(Format::Debezium(_)))
+        self.value_format().is_some_and(Format::is_debezium)
     }
 }
 
@@ -160,7 +165,7 @@ impl Table {
             Connector::Kafka(Kafka { topics, layout, client, .. }) => match topics.as_slice() {
                 [topic] => Ok(SinkSpec::Topic {
                     topic: topic.clone(),
-                    layout: layout.of_columns(self, &columns),
+                    layout: check_writable(name, layout.of_columns(self, &columns))?,
                     client: client.clone(),
                 }),
                 _ => Err(format!("`{name}` lists several topics, and INSERT needs one")),
@@ -174,9 +179,12 @@ impl Table {
     }
 
     fn needs_a_broker(&self) -> String {
-        format!(
-            "`{}` is a Kafka table, and `trift run` has no broker: deploy the script, as with `trift dev`",
-            self.name
-        )
+        let (name, remedy) = (&self.name, "deploy the script, as with `trift dev`");
+        match self.connector.value_format() {
+            Some(format @ Format::Avro(_)) => {
+                format!("`{name}` is {}, and `trift run` has no broker and no registry: {remedy}", format.name())
+            }
+            _ => format!("`{name}` is a Kafka table, and `trift run` has no broker: {remedy}"),
+        }
     }
 }

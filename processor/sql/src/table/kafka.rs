@@ -1,6 +1,6 @@
 //! The options of `kafka` and `upsert-kafka`.
 
-use trift_connectors::{Format, KafkaClientSpec, StartAt};
+use trift_connectors::{KafkaClientSpec, StartAt};
 
 use super::layout::{Layout, named, take_part};
 use super::options::Options;
@@ -133,8 +133,9 @@ fn layout(
         value => value,
     };
     let value = value.ok_or_else(|| options.missing(if upsert_key.is_some() { "value.format" } else { "format" }))?;
-    if upsert_key.is_some() && matches!(value.format, Format::Debezium(_)) {
-        return Err(options.table.error("debezium-json carries its own changes: use the connector 'kafka'"));
+    if upsert_key.is_some() && value.format.is_debezium() {
+        let format = value.format.name();
+        return Err(options.table.error(format!("{format} carries its own changes: use the connector 'kafka'")));
     }
     Ok(Layout { key, value, upsert: upsert_key.is_some() })
 }

@@ -2,6 +2,7 @@
 
 use trift_connectors::{DebeziumOptions, Format, JsonOptions, RawOptions, RecordLayout, RecordPart, TimestampUnits};
 
+use super::avro::avro;
 use super::csv::csv;
 use super::options::Options;
 use super::units::timestamp_units;
@@ -9,8 +10,8 @@ use super::{Column, Origin, Table};
 use crate::error::{Notices, Result};
 use crate::types::SqlType;
 
-/// A key can have any but the last.
-const FORMATS: [&str; 4] = ["json", "csv", "raw", "debezium-json"];
+/// A key can have any but Debezium's.
+const FORMATS: [&str; 6] = ["json", "csv", "raw", "avro-confluent", "debezium-json", "debezium-avro-confluent"];
 
 /// Its fields count the table's columns, until [`Layout::of_columns`] narrows it.
 #[derive(Debug)]
@@ -56,7 +57,7 @@ pub(super) fn take_part(
     fields: Vec<(usize, String)>,
     notices: &mut Notices,
 ) -> Result<Option<RecordPart>> {
-    let formats: &[_] = if prefix == "key." { &FORMATS[..3] } else { &FORMATS };
+    let formats: &[_] = if prefix == "key." { &FORMATS[..4] } else { &FORMATS };
     let Some(name) = options.choice(&format!("{prefix}format"), formats)? else { return Ok(None) };
     let (prefix, encoded) =
         (format!("{prefix}{name}."), fields.iter().map(|(column, _)| &columns[*column]).collect::<Vec<_>>());
@@ -83,6 +84,7 @@ pub(super) fn take_part(
             json: json(options, &prefix, &encoded, notices)?,
         }),
         "csv" => Format::Csv(csv(options, &prefix, &encoded, fields.iter().map(|(_, name)| name.clone()).collect())?),
+        "avro-confluent" | "debezium-avro-confluent" => Format::Avro(avro(options, (name, &prefix), columns, &fields)?),
         _ => raw(options, &prefix, &encoded)?,
     };
     let units = match format {

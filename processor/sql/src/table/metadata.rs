@@ -48,9 +48,10 @@ pub(super) fn check_offered(connector: &Connector, columns: &[Column]) -> Result
         let Origin::Metadata { key, .. } = origin else { continue };
         let (is_offered, owner) = match key {
             RecordMetadata::File(_) => (matches!(connector, Connector::Files { .. }), "a filesystem table"),
-            RecordMetadata::Envelope(_) => {
-                (matches!(connector.value_format(), Some(Format::Debezium(_))), "the debezium-json format")
-            }
+            RecordMetadata::Envelope(_) => (
+                connector.value_format().is_some_and(Format::is_debezium),
+                "the debezium-json or debezium-avro-confluent format",
+            ),
             _ => (matches!(connector, Connector::Kafka(_)), "a Kafka table"),
         };
         if !is_offered {

@@ -1,5 +1,6 @@
 //! A table as its DDL declares it, checked when it is created whether or not a statement uses it.
 
+mod avro;
 mod connector;
 mod csv;
 mod datagen;

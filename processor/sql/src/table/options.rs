@@ -80,6 +80,12 @@ impl Options {
         self.remaining.remove(key).map(|property| property.value)
     }
 
+    /// The first key in the script that is left and starts so.
+    pub(super) fn starting_with(&self, start: &str) -> Option<&Name> {
+        let keys = self.remaining.values().map(|property| &property.key).filter(|key| key.text.starts_with(start));
+        keys.min_by_key(|key| (key.position.line, key.position.column))
+    }
+
     pub(super) fn require(&mut self, key: &str) -> Result<Name> {
         self.take(key).ok_or_else(|| self.missing(key))
     }

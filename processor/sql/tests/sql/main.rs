@@ -1,5 +1,6 @@
 //! The planner's tests. Answers come from running the planned graph on one shard.
 
+mod avro;
 mod connectors;
 mod definitions;
 mod expressions;

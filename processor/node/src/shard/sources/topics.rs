@@ -15,6 +15,7 @@ use super::{ABSENT, Feed, Flow, Input};
 use crate::job::{PartitionFigures, Time};
 use crate::names::reader_of;
 use crate::node::Node;
+use crate::registry::Registries;
 use crate::shard::dead_letters::{Origin, Place};
 use crate::shard::{FETCH_RECORDS, ShardContext};
 use crate::worker::waker;
@@ -42,6 +43,7 @@ pub(super) struct TopicInput {
     /// A topic that was deleted and made again. Only reading fails for it, so that the job can still be cut.
     remade: Option<String>,
     decoder: Decoder,
+    registries: Registries,
     parts: Vec<Part>,
     bookmarks: Bookmarks,
     watermarks: WatermarkMerger,
@@ -107,6 +109,7 @@ impl TopicInput {
         }
         let (node, decoder) = (context.node.clone(), Decoder::new(layout));
         let mut input = Self {
+            registries: Registries::new(node.clone()),
             node,
             reader: None,
             reader_bytes: context.reader_bytes(),
@@ -188,6 +191,8 @@ impl Input for TopicInput {
             true => anyhow!("input was lost: {error}. To go on without it, resume the job with ?skip_lost_input=true"),
             false => error.into(),
         })?;
+        let encoded = fetched.records().iter().map(|message| (message.key(), message.value()));
+        self.decoder.fetch_schemas(encoded, self.registries.look_up_afresh())?;
         for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
             let index = self.reading[records[0].partition()];
             let Part { partition, mark, last_record, .. } = &mut self.parts[index];
