@@ -22,7 +22,8 @@ fn every_example_has_a_test_here() {
     let examples = Path::new(REPOSITORY).join("examples");
     let mut scripts = scripts_below(&examples);
     scripts.sort();
-    let tested = ["demo.sql", "jobs/site.sql", "jobs/word_count.sql", "local/sales_per_minute.sql"];
+    let tested =
+        ["demo.sql", "jobs/site.sql", "jobs/word_count.sql", "local/revenue_per_day.sql", "local/sales_per_minute.sql"];
     assert_eq!(scripts, tested.map(|name| examples.join(name)));
 }
 
@@ -72,6 +73,14 @@ fn the_folder_of_jobs_runs() {
         let count = |row: &Value| (row["word"].as_str().unwrap().to_owned(), row["occurrences"].as_u64().unwrap());
         dev.kafka.read_json("word-counts").iter().map(count).collect()
     });
+}
+
+#[test]
+fn the_csv_example_is_read_without_any_option() {
+    let mut command = trift(&["run", "examples/local/revenue_per_day.sql", "--output", "jsonl"]);
+    let rows = sorted_rows(&Process::spawn(command.current_dir(REPOSITORY)).expect_success());
+    let days: Vec<Value> = rows.iter().map(|row| json!([row["sold_on"], row["revenue"]])).collect();
+    assert_eq!(days, [json!(["2026-01-30", 1_252.5]), json!(["2026-01-31", 11.2]), json!(["2026-02-02", 7.5])]);
 }
 
 #[test]

@@ -1,10 +1,14 @@
-//! Formats other than JSON, from a topic to a topic.
+//! Formats other than JSON, in deployed jobs.
+
+use std::fs;
+use std::process::Command;
 
 use rdkafka::Message;
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::support::eventually_equal;
 use crate::support::process::Server;
+use crate::support::{eventually, eventually_equal};
 
 #[test]
 fn csv_becomes_change_data_which_another_job_reads_back() {
@@ -29,4 +33,28 @@ fn csv_becomes_change_data_which_another_job_reads_back() {
     let large = dev.kafka.read("large");
     assert_eq!(large.iter().map(|record| record.payload().unwrap()).collect::<Vec<_>>(), [b"\"Oslo, Norway\",30"]);
     dev.http.await_job("sums", "dead_letters", 2);
+}
+
+#[test]
+fn a_compressed_utf16_file_is_counted_once_across_a_crash() {
+    const ROWS: u64 = 200_000;
+    let folder = TempDir::new().unwrap();
+    let (root, file) = (folder.path().to_str().unwrap(), folder.path().join("sales.csv"));
+    let rows: String = (1..=ROWS).map(|number| format!("{number},0;Köln\r\n")).collect();
+    let text = format!("\u{FEFF}Sales\r\nAmount;City\r\n{rows}");
+    fs::write(&file, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert!(Command::new("gzip").arg(&file).status().unwrap().success());
+
+    let mut dev = Server::dev(&["--file-root", root]);
+    let script = format!(
+        "CREATE TABLE sales (city STRING, amount BIGINT)
+           WITH ('connector' = 'filesystem', 'path' = '{root}', 'format' = 'csv');
+         CREATE MATERIALIZED VIEW v AS SELECT city, SUM(amount) AS total FROM sales GROUP BY city;"
+    );
+    dev.http.deploy("sums", &script);
+    eventually("some rows are counted", || dev.http.rows("sums", "v", "").pop().ok_or("no row".into()));
+    dev.process.kill();
+    dev.start_again(&["--file-root", root]);
+    let expected = vec![json!({"city": "Köln", "total": ROWS * (ROWS + 1) / 2})];
+    eventually_equal("every row is counted once", &expected, || dev.http.rows("sums", "v", ""));
 }

@@ -10,7 +10,7 @@ use crate::avro::{AvroReader, Registered};
 use crate::column::{Column, finish_batch};
 use crate::csv::CsvReader;
 use crate::encoding::{Encoding, Encodings};
-use crate::files::{Chunk, FileInfo};
+use crate::files::{Chunk, ENCODING_HINT, FileInfo};
 use crate::json::{Change, DebeziumReader, JsonReader};
 use crate::metadata::push_headers;
 use crate::raw;
@@ -165,15 +165,38 @@ impl Decoder {
         }
     }
 
-    /// Pushes a chunk's records, each with the number of its first line, and says how many lines there were.
+    /// Pushes a chunk's records, each under its first number, and says how many lines the file has moved on.
     pub fn push_chunk(&mut self, chunk: &Chunk) -> u64 {
         let first = self.pushes;
-        self.file = chunk.file().clone();
-        for (lines, record) in chunk.records() {
-            self.push_line(record);
-            self.pushes = first + lines.end;
+        if !Arc::ptr_eq(&self.file, chunk.file()) {
+            self.file = chunk.file().clone();
+            match (&mut self.value.format, &self.file.csv) {
+                (FormatReader::Json(json), _) => json.set_aliases(&self.file.json_aliases),
+                (FormatReader::Csv(csv), Some(shape)) => csv.set_shape(shape),
+                _ => {}
+            }
         }
-        (self.pushes - first).into()
+        for (numbers, record) in chunk.records() {
+            let failures = self.failures.len();
+            self.push_line(record);
+            if self.failures.len() > failures {
+                self.complete_failure(record, chunk.line_end());
+            }
+            self.pushes = first + numbers.end;
+        }
+        chunk.lines(self.pushes - first).into()
+    }
+
+    /// Adds what only holds for a file: which of the record's lines is at fault, and how to read another encoding.
+    #[cold]
+    fn complete_failure(&mut self, record: &[u8], line_end: u8) {
+        let Some((number, reason)) = self.failures.last_mut() else { return };
+        if let FormatReader::Json(json) = &mut self.value.format {
+            *number += memchr::memchr_iter(line_end, &record[..mem::take(&mut json.failed_at)]).count() as u32;
+        }
+        if raw::check_utf8(record).is_err_and(|not_utf8| reason.ends_with(&not_utf8)) {
+            reason.push_str(ENCODING_HINT);
+        }
     }
 
     /// How many records `ignore-parse-errors` has skipped since the last call.

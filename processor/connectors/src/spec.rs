@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use arrow::datatypes::{Fields, SchemaRef};
 
 use crate::epoch::TimestampUnits;
+use crate::files::FileOptions;
 
 /// Where a source's records come from.
 #[derive(Clone, Debug)]
@@ -12,7 +13,7 @@ pub enum SourceSpec {
     /// `kafka` and `upsert-kafka`.
     Topics { topics: Vec<String>, start: StartAt, layout: RecordLayout, client: KafkaClientSpec },
     /// `filesystem`: one file, or every visible file below a folder.
-    Files { path: PathBuf, layout: RecordLayout },
+    Files { path: PathBuf, layout: RecordLayout, options: FileOptions },
     /// `datagen`.
     Generated(GeneratorSpec),
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
-use trift_connectors::{Chunk, Format, Generator, LineReader, SourceSpec, list_files};
+use trift_connectors::{Chunk, FileOptions, Generator, LineReader, RecordPart, SourceSpec, list_files};
 use trift_dataflow::{NodeId, Progress};
 use trift_sql::{Plan, PlannedSource};
 
@@ -113,7 +113,7 @@ struct Partition {
 }
 
 enum Reading {
-    File { path: Box<Path>, format: Format, offset: u64, reader: Option<LineReader> },
+    File { path: Box<Path>, table: Arc<(RecordPart, FileOptions)>, reader: Option<Box<LineReader>> },
     Generated { generator: Arc<Generator>, next_row: u64, rows: u64 },
 }
 
@@ -191,9 +191,8 @@ impl<'a> Input<'a> {
             let table = &mut cursor.tables[source];
             let partition = &mut table.partitions[index];
             let content = partition.reading.next(self.piece_size, &self.plan.sources[source]).transpose();
-            // A folder may have more files than a process may keep open.
-            if content.is_none() || table.interleaves {
-                partition.reading.close();
+            if table.interleaves {
+                partition.reading.pause();
             }
             let Some(content) = content else {
                 partition.watermark = None;
@@ -220,14 +219,11 @@ fn readings(source: &PlannedSource) -> Result<Vec<(String, Reading)>, RunError> 
     let PlannedSource { table, position, .. } = source;
     match &source.spec {
         SourceSpec::Topics { .. } => Err(RunError::needs_broker(*position, table)),
-        SourceSpec::Files { path, layout } => {
+        SourceSpec::Files { path, layout, options } => {
+            let table = Arc::new((layout.value.clone(), options.clone()));
             let files = list_files(path).map_err(|cause| unreadable(source, path, cause))?.into_iter();
             let named = files.map(|path| (format!("{}, line", path.display()), path.into_boxed_path()));
-            Ok(named
-                .map(|(name, path)| {
-                    (name, Reading::File { path, format: layout.value.format.clone(), offset: 0, reader: None })
-                })
-                .collect())
+            Ok(named.map(|(name, path)| (name, Reading::File { path, table: table.clone(), reader: None })).collect())
         }
         SourceSpec::Generated(spec) => {
             let endless = || format!("`{table}` never ends: give it 'number-of-rows', or run the job with `trift dev`");
@@ -244,22 +240,27 @@ fn unreadable(source: &PlannedSource, path: &Path, cause: io::Error) -> RunError
 }
 
 impl Reading {
-    fn close(&mut self) {
-        if let Self::File { reader, .. } = self {
-            *reader = None;
+    /// A folder may have more files than a process may keep open.
+    fn pause(&mut self) {
+        if let Self::File { reader: Some(reader), .. } = self {
+            reader.pause();
         }
     }
 
     fn next(&mut self, size: PieceSize, source: &PlannedSource) -> Result<Option<Content>, RunError> {
         match self {
-            Self::File { path, format, offset, reader } => {
+            Self::File { path, table, reader } => {
                 let failed = |cause| unreadable(source, path, cause);
-                let reader = match reader {
-                    Some(reader) => reader,
-                    None => reader.insert(LineReader::open(path, *offset, format).map_err(failed)?),
+                let (part, options) = &**table;
+                let open = match reader {
+                    Some(open) => open,
+                    None => reader.insert(LineReader::open(path, 0, part, options).map_err(failed)?.into()),
                 };
-                let chunk = reader.next_chunk(size.file_bytes).map_err(failed)?;
-                Ok(chunk.inspect(|chunk| *offset = chunk.end_offset()).map(Content::Lines))
+                let chunk = open.next_chunk(size.file_bytes).map_err(failed)?;
+                if chunk.is_none() {
+                    *reader = None;
+                }
+                Ok(chunk.map(Content::Lines))
             }
             Self::Generated { generator, next_row, rows } => {
                 let (first_row, count) = (*next_row, (*rows - *next_row).min(size.generated_rows as u64));

@@ -155,8 +155,8 @@ impl<'a, 'out> Worker<'a, 'out> {
     fn run_piece(&mut self, piece: Piece) -> Result<ControlFlow<()>, RunError> {
         let source = &self.team.plan.sources[piece.source];
         let mut result = PieceOutput { place: piece.place, records: 0, texts: Vec::new(), failure: None };
-        let decoded = match piece.content {
-            Ok(content) => self.decode(piece.source, content, &mut result.records),
+        let content = match piece.content {
+            Ok(content) => content,
             Err(error) => {
                 result.failure = Some(Failure::Input(error));
                 self.team.output.write_in_order(piece.number, result);
@@ -164,6 +164,7 @@ impl<'a, 'out> Worker<'a, 'out> {
             }
         };
 
+        let decoded = self.decode(piece.source, &content, &mut result.records);
         let prepared = self.shard.prepare(source.node, decoded.batch)?;
         let proposed = prepared.watermark();
         let watermark = match piece.relay.map(|relay| relay.pass(proposed)) {
@@ -180,20 +181,23 @@ impl<'a, 'out> Worker<'a, 'out> {
             result.texts.extend(self.render(node, batch.slice(0, good), true)?);
         }
         let flow = if first_failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
-        result.failure = first_failure.map(|(record, reason)| Failure::Record { record, reason });
+        result.failure = first_failure.map(|(record, reason)| match &content {
+            Content::Lines(chunk) => Failure::Record { record: chunk.line_of(record), reason },
+            Content::Generated { .. } => Failure::Record { record, reason },
+        });
         self.team.output.write_in_order(piece.number, result);
         Ok(flow)
     }
 
-    fn decode(&mut self, source: usize, content: Content, records: &mut u64) -> Decoded {
+    fn decode(&mut self, source: usize, content: &Content, records: &mut u64) -> Decoded {
         match content {
             Content::Lines(chunk) => {
                 let decoder = self.decoders[source].as_mut().expect("only a table with a format has files");
-                *records = decoder.push_chunk(&chunk);
+                *records = decoder.push_chunk(chunk);
                 self.tally.skipped[source] += decoder.take_ignored();
                 decoder.finish()
             }
-            Content::Generated { generator, first_row, count } => {
+            &Content::Generated { ref generator, first_row, count } => {
                 *records = count as u64;
                 Decoded { batch: Batch::insertions(generator.rows(first_row, count, clock_ms())), failures: Vec::new() }
             }

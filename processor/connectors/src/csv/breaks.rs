@@ -14,24 +14,24 @@ pub(crate) struct LineBreaks {
 
 impl LineBreaks {
     /// Of text in which every line is a record.
-    pub(crate) fn of_lines(text: &[u8]) -> Self {
-        Self { records_end: memchr::memrchr(b'\n', text).map(|last| last + 1), inner: Vec::new() }
+    pub(crate) fn of_lines(text: &[u8], line_end: u8) -> Self {
+        Self { records_end: memchr::memrchr(line_end, text).map(|last| last + 1), inner: Vec::new() }
     }
 
     /// `text` starts with a record, and may stop in the middle of one.
-    pub(crate) fn of_csv(text: &[u8], dialect: &Dialect) -> Self {
-        let Some(either) = dialect.quote.or(dialect.escape) else { return Self::of_lines(text) };
+    pub(crate) fn of_csv(text: &[u8], line_end: u8, dialect: &Dialect) -> Self {
+        let Some(either) = dialect.quote.or(dialect.escape) else { return Self::of_lines(text, line_end) };
         let (quote, escape) = (dialect.quote.unwrap_or(either), dialect.escape.unwrap_or(either));
         if memchr::memchr2(quote, escape, text).is_none() {
-            return Self::of_lines(text);
+            return Self::of_lines(text, line_end);
         }
         let mut breaks = Self::default();
         // `plain` is where the text after the latest quote, escaped byte or record starts.
         let (mut plain, mut quoted, mut in_comment) = (0, false, dialect.is_comment(text));
-        for at in memchr::memchr3_iter(b'\n', quote, escape, text) {
+        for at in memchr::memchr3_iter(line_end, quote, escape, text) {
             match text[at] {
-                b'\n' if quoted || at < plain => breaks.inner.push(at),
-                b'\n' => {
+                byte if byte == line_end && (quoted || at < plain) => breaks.inner.push(at),
+                byte if byte == line_end => {
                     (plain, breaks.records_end) = (at + 1, Some(at + 1));
                     in_comment = dialect.is_comment(&text[plain..]);
                 }

@@ -21,16 +21,16 @@ impl<'a> Fields<'a> {
     #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<&[u8]>, String> {
         let (Some(rest), dialect) = (self.rest, self.dialect) else { return Ok(None) };
-        if dialect.trims || rest.first().is_some_and(|&first| Some(first) == dialect.quote) {
+        if rest.first().is_some_and(|&first| Some(first) == dialect.quote || dialect.trims && first <= b' ') {
             return self.next_with_care(rest).map(Some);
         }
         let (field, after) = rest.split_at(self.plain_len(rest));
         self.rest = match (after, &*dialect.delimiter) {
             ([], _) => None,
             ([first, following @ ..], [delimiter]) if first == delimiter => Some(following),
-            _ => return self.unquoted(rest).map(Some),
+            _ => return self.next_with_care(rest).map(Some),
         };
-        Ok(Some(field))
+        Ok(Some(if dialect.trims { field.trim_ascii_end() } else { field }))
     }
 
     #[inline(never)]

@@ -1,12 +1,20 @@
 //! The `csv` format.
 
 mod breaks;
+mod dates;
 mod fields;
+mod header;
+mod numbers;
 mod read;
+mod sample;
+mod shape;
+mod spelling;
+mod survey;
 mod write;
 
 pub(crate) use breaks::LineBreaks;
 pub(crate) use read::CsvReader;
+pub(crate) use shape::Shape;
 pub(crate) use write::CsvWriter;
 
 use crate::spec::CsvOptions;
@@ -43,6 +51,18 @@ impl Dialect {
 
     fn is_comment(&self, record: &[u8]) -> bool {
         self.comments && self.without_indent(record).starts_with(b"#")
+    }
+
+    /// Whether it has nothing but delimiters, spaces and empty quotes.
+    fn is_empty_row(&self, record: &[u8]) -> bool {
+        let mut scratch = Vec::new();
+        let mut fields = fields::Fields::new(record.trim_ascii(), self, &mut scratch);
+        loop {
+            match fields.next() {
+                Ok(Some(field)) if field.trim_ascii().is_empty() => {}
+                end => return end == Ok(None),
+            }
+        }
     }
 
     /// What may follow a closing quote, and what `trim-spaces` drops.

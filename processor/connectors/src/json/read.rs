@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Schema};
 
+use super::Alias;
 use super::connect::{push_base64_decimal, push_scaled_decimal};
 use super::scanner::{Expected, Scanner, write_compact};
 use crate::column::{Column, Mismatch, Values, excerpt};
@@ -55,7 +56,7 @@ impl Fault {
             Self::Syntax(expected) => {
                 let (expected, byte) = (expected.describe(), scanner.at + 1);
                 let found = if scanner.rest().is_empty() {
-                    "the end; a record must be a whole object, in a file on one line".into()
+                    "the end; a record must be a whole object".into()
                 } else {
                     format!("`{}`", excerpt(scanner.rest()))
                 };
@@ -73,12 +74,19 @@ type Outcome = Result<(), Box<Fault>>;
 pub(crate) struct JsonReader {
     object: ObjectReader,
     options: JsonOptions,
+    /// How far it got in the latest record that was bad.
+    pub(crate) failed_at: usize,
 }
 
 impl JsonReader {
     pub(crate) fn new(schema: &Schema, fields: &[(usize, String)], options: &JsonOptions) -> Self {
         let fields = fields.iter().map(|(column, name)| (*column, name.as_str(), schema.field(*column).data_type()));
-        Self { object: ObjectReader::new(fields), options: options.clone() }
+        Self { object: ObjectReader::new(fields), options: options.clone(), failed_at: 0 }
+    }
+
+    /// Replaces any earlier aliases.
+    pub(crate) fn set_aliases(&mut self, aliases: &[Alias]) {
+        self.object.set_aliases(aliases);
     }
 
     /// Appends to its columns, which hold `row` rows, and says how many it added: an array gives one an object.
@@ -86,7 +94,10 @@ impl JsonReader {
     pub(crate) fn read(&mut self, json: &[u8], columns: &mut [Column], row: usize) -> Result<usize, String> {
         crate::raw::check_utf8(json)?;
         let mut scanner = Scanner::new(json.strip_prefix(crate::files::BYTE_ORDER_MARK).unwrap_or(json));
-        self.read_rows(&mut scanner, columns, row).map_err(|fault| fault.describe(&scanner))
+        self.read_rows(&mut scanner, columns, row).map_err(|fault| {
+            self.failed_at = scanner.at;
+            fault.describe(&scanner)
+        })
     }
 
     #[inline]
@@ -108,7 +119,7 @@ impl JsonReader {
 #[cold]
 pub(super) fn not_an_object(rest: &[u8]) -> Box<Fault> {
     Fault::value(match rest {
-        [] => "expected a JSON object, found the end; a record must be whole, in a file on one line".into(),
+        [] => "expected a JSON object, found the end; a record must be whole".into(),
         _ => format!("expected a JSON object, found `{}`", excerpt(rest)),
     })
 }
@@ -128,6 +139,8 @@ pub(super) struct ObjectReader {
 
 struct FieldReader {
     name: String,
+    /// The key that the current file has for it.
+    alias: Option<Vec<u8>>,
     column: usize,
     nested: Nested,
 }
@@ -167,10 +180,25 @@ impl ObjectReader {
     pub(super) fn new<'a>(fields: impl Iterator<Item = (usize, &'a str, &'a DataType)>) -> Self {
         let fields = fields.map(|(column, name, data_type)| FieldReader {
             name: name.into(),
+            alias: None,
             column,
             nested: Nested::new(data_type),
         });
         Self { fields: fields.collect(), remembered: Vec::new() }
+    }
+
+    fn set_aliases(&mut self, aliases: &[Alias]) {
+        self.remembered.clear();
+        for field in &mut self.fields {
+            field.alias = aliases.iter().find(|alias| alias.name == field.name).map(|alias| alias.key.clone().into());
+            let mut nested = &mut field.nested;
+            while let Nested::Array(item) = nested {
+                nested = item;
+            }
+            if let Nested::Row(object) = nested {
+                object.set_aliases(aliases);
+            }
+        }
     }
 
     /// After the `{`. Gives each field's column its row number `row`.
@@ -226,6 +254,7 @@ impl ObjectReader {
         let start = scanner.at - scanner.since(0).iter().rev().take_while(|byte| byte.is_ascii_whitespace()).count();
         let key = scanner.next_key(position == 0)?.ok_or(Expected::Key)?;
         let field = self.fields.iter().position(|field| field.name.as_bytes() == &*key);
+        let field = field.or_else(|| self.fields.iter().position(|field| field.alias.as_deref() == Some(&*key)));
         let text = scanner.since(start);
         if position < MAX_REMEMBERED_MEMBERS && text.len() <= MAX_REMEMBERED_BYTES {
             self.remembered.resize_with(self.remembered.len().max(position + 1), LeadIn::default);

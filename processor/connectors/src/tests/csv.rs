@@ -50,17 +50,11 @@ fn written(layout: &RecordLayout, rows: &RecordBatch) -> Vec<String> {
     records.map(|(_, value)| String::from_utf8(value.unwrap()).unwrap()).collect()
 }
 
-/// The rows, and the failures with their lines. It opens the file again for each chunk.
-fn read(path: &Path, layout: &RecordLayout, chunk_bytes: usize) -> (Vec<String>, Vec<(u32, String)>) {
-    let (mut decoder, mut offset) = (Decoder::new(layout), 0);
-    while let Some(chunk) =
-        LineReader::open(path, offset, &layout.value.format).unwrap().next_chunk(chunk_bytes).unwrap()
-    {
-        decoder.push_chunk(&chunk);
-        offset = chunk.end_offset();
-    }
-    let decoded = decoder.finish();
-    (shown(&decoded.batch.rows), decoded.failures)
+/// The rows, and the failures with their lines, of a file without a header whose delimiter the table sets.
+fn read(path: &Path, layout: &RecordLayout, chunk_bytes: usize) -> (Vec<String>, Vec<(u64, String)>) {
+    let csv = CsvFileOptions { header: Some(false), sets_delimiter: true, sets_nulls: true, ..Default::default() };
+    let options = FileOptions { columns: layout.schema.fields().clone(), csv, ..FileOptions::default() };
+    read_with_restarts(path, layout, &options, chunk_bytes)
 }
 
 #[test]
@@ -133,19 +127,20 @@ fn a_bad_record_says_why_and_an_unread_field_is_not_checked() {
     let mut layout = csv(&schema(&[("id", DataType::Int32), ("unread", DataType::Int32)]), |_| {});
     layout.schema = schema(&[("id", DataType::Int32)]);
     layout.value.fields.pop();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, "id,unread\n1,\"x\ny\"\n,2\n\n3,4,5\n6,7\r8,9\n\"1\"x,2\n1;2\n1,\"open\n2,3\n").unwrap();
-    let (rows, failures) = read(file.path(), &layout, 5);
-    assert_eq!(rows, [r#"{"id":1}"#]);
+    let records =
+        ["id,unread", "1,\"x\ny\"", ",2", "", "3,4,5", "6,7\r8,9", "\"1\"x,2", "1;2", "1,\"open\n2,3", "1.0,2"];
+    let Decoded { batch, failures } = decode(&layout, records);
+    assert_eq!(shown(&batch.rows), [r#"{"id":1}"#]);
     let wanted = [
         (0, "has no header"),
-        (3, "'csv.null-literal'"),
-        (4, "the line is empty"),
-        (5, "expected 2 fields"),
-        (6, "a CR stands"),
-        (7, "after a closing quote"),
-        (8, "'csv.field-delimiter'"),
-        (9, "never closed"),
+        (2, "'csv.null-literal'"),
+        (3, "the line is empty"),
+        (4, "expected 2 fields"),
+        (5, "a CR stands"),
+        (6, "after a closing quote"),
+        (7, "'csv.field-delimiter'"),
+        (8, "never closed"),
+        (9, "expected INT"),
     ];
     assert_eq!(failures.len(), wanted.len(), "{failures:?}");
     for ((line, reason), (wanted_line, part)) in failures.iter().zip(wanted) {

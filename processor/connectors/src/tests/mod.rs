@@ -14,6 +14,7 @@ mod mutations;
 mod records;
 mod spelling;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -113,6 +114,25 @@ fn decode(layout: &RecordLayout, lines: impl IntoIterator<Item = impl AsRef<[u8]
     let decoded = decoder.finish();
     decoded.batch.rows.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
     decoded
+}
+
+/// The rows, and the failures with their lines, from 1. It opens the file again for each chunk, as after a crash.
+fn read_with_restarts(
+    path: &Path,
+    layout: &RecordLayout,
+    options: &FileOptions,
+    chunk_bytes: usize,
+) -> (Vec<String>, Vec<(u64, String)>) {
+    let (mut rows, mut failures, mut offset, mut lines) = (Vec::new(), Vec::new(), 0, 0);
+    let next = |offset| LineReader::open(path, offset, &layout.value, options).unwrap().next_chunk(chunk_bytes);
+    while let Some(chunk) = next(offset).unwrap() {
+        let mut decoder = Decoder::new(layout);
+        let (taken, decoded) = (decoder.push_chunk(&chunk), decoder.finish());
+        rows.extend(shown(&decoded.batch.rows));
+        failures.extend(decoded.failures.into_iter().map(|(at, why)| (lines + u64::from(chunk.line_of(at)) + 1, why)));
+        (offset, lines) = (chunk.end_offset(), lines + taken);
+    }
+    (rows, failures)
 }
 
 fn encode(layout: &RecordLayout, batch: &Batch) -> Vec<Encoded> {

@@ -153,7 +153,7 @@ fn input_that_cannot_be_read_to_an_end_is_refused() {
     fs::write(folder.path("packed"), b"\x1F\x8B\x08\0").unwrap();
     for (table, wanted) in [
         (folder.json("absent"), "absent for table `t`"),
-        (folder.json("packed"), "compressed with gzip"),
+        (folder.json("packed"), "packed for table `t`: its gzip data is cut short"),
         ("'connector' = 'datagen'".into(), "number-of-rows"),
     ] {
         let ran = run_every_way(&format!("CREATE TABLE t (n INT) WITH ({table}); SELECT n FROM t"), Mode::Streaming);

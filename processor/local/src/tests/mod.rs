@@ -3,6 +3,8 @@
 mod cases;
 mod engine;
 mod order;
+mod resaved;
+mod saved;
 mod sinks;
 
 use std::fs;

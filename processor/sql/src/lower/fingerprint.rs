@@ -115,6 +115,10 @@ impl Fingerprints {
                 }
             }
         }
+        if let Ok(SourceSpec::Files { options, .. }) = &mut spec {
+            // A column that nothing reads may come and go.
+            options.columns = Default::default();
+        }
         format!("{spec:?}").hash(digest);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use trift_connectors::{Format, Generator, GeneratorSpec, RecordMetadata, SinkSpec, SourceSpec};
+use trift_connectors::{FileOptions, Format, Generator, GeneratorSpec, RecordMetadata, SinkSpec, SourceSpec};
 
 use super::avro::check_writable;
 use super::datagen::Datagen;
+use super::files::{file_options, only_for_reading};
 use super::kafka::Kafka;
 use super::layout::{Layout, named, take_part};
 use super::metadata::check_offered;
@@ -19,7 +20,7 @@ const CONNECTORS: [&str; 6] = ["kafka", "upsert-kafka", "filesystem", "datagen",
 #[derive(Debug)]
 pub(super) enum Connector {
     Kafka(Kafka),
-    Files { path: PathBuf, layout: Layout },
+    Files { path: PathBuf, layout: Layout, options: FileOptions },
     Datagen(Datagen),
     Print { prefix: Option<String>, standard_error: bool },
     Blackhole,
@@ -47,7 +48,8 @@ impl Connector {
                     let format = value.format.name();
                     return Err(options.table.error(format!("{format} is not supported in files, only in topics")));
                 }
-                Self::Files { path, layout: Layout { key: None, value, upsert: false } }
+                let options = file_options(options, columns, &value)?;
+                Self::Files { path, layout: Layout { key: None, value, upsert: false }, options }
             }
             ("datagen", _) => Self::Datagen(Datagen::new(options, columns)?),
             ("print", _) => Self::Print {
@@ -113,9 +115,11 @@ impl Table {
                 layout: layout.of_columns(self, columns),
                 client: client.clone(),
             }),
-            Connector::Files { path, layout } => {
-                Ok(SourceSpec::Files { path: path.clone(), layout: layout.of_columns(self, columns) })
-            }
+            Connector::Files { path, layout, options } => Ok(SourceSpec::Files {
+                path: path.clone(),
+                layout: layout.of_columns(self, columns),
+                options: options.clone(),
+            }),
             Connector::Datagen(Datagen { rows: None, .. }) if target != Target::Cluster => {
                 Err(format!("`{name}` never ends, and `trift run` needs bounded input: set 'number-of-rows'"))
             }
@@ -157,7 +161,10 @@ impl Table {
             Connector::Files { .. } if target == Target::Cluster => Err(format!(
                 "a deployed job cannot write the filesystem table `{name}`: write to a topic, or use `trift run`"
             )),
-            Connector::Files { path, layout } => {
+            Connector::Files { path, layout, options } => {
+                if let Some(key) = only_for_reading(options) {
+                    return Err(format!("writing with '{key}' is not supported: it only says how to read a file"));
+                }
                 Ok(SinkSpec::Files { path: path.clone(), layout: layout.of_columns(self, &columns), overwrite })
             }
             _ if overwrite => Err("INSERT OVERWRITE is not supported, other than into a filesystem table".into()),

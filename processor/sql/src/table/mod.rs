@@ -4,6 +4,7 @@ mod avro;
 mod connector;
 mod csv;
 mod datagen;
+mod files;
 mod kafka;
 mod layout;
 mod metadata;

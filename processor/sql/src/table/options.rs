@@ -60,6 +60,7 @@ pub(super) struct Options {
     remaining: BTreeMap<String, Property>,
     /// Every key that this table could have had, for suggestions.
     asked: Vec<String>,
+    taken: Vec<String>,
     pub(super) table: Position,
 }
 
@@ -72,12 +73,16 @@ impl Options {
                 return Err(position.error(format!("the option `{text}` is given twice")));
             }
         }
-        Ok(Self { remaining, asked: Vec::new(), table })
+        Ok(Self { remaining, asked: Vec::new(), taken: Vec::new(), table })
     }
 
     pub(super) fn take(&mut self, key: &str) -> Option<Name> {
         self.asked.push(key.into());
-        self.remaining.remove(key).map(|property| property.value)
+        self.remaining.remove(key).map(|property| property.value).inspect(|_| self.taken.push(key.into()))
+    }
+
+    pub(super) fn was_taken(&self, key: &str) -> bool {
+        self.taken.iter().any(|taken| taken == key)
     }
 
     /// The first key in the script that is left and starts so.

@@ -1,13 +1,13 @@
 //! A shard's files of a `filesystem` source. Each is one partition, and they are listed once, when the job first starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use trift_connectors::{Decoder, Format, LineReader, RecordLayout, list_files};
+use trift_connectors::{Decoder, FileOptions, LineReader, RecordLayout, RecordPart, list_files};
 use trift_dataflow::{Changes, Pace, Progress};
 
 use super::bookmarks::{Bookmark, Bookmarks};
@@ -21,15 +21,16 @@ const CHUNK_BYTES: usize = 512 << 10;
 const SMALL_CHUNK_BYTES: usize = 16 << 10;
 
 pub(super) struct FileInput {
-    format: Format,
+    part: RecordPart,
+    options: FileOptions,
     decoder: Decoder,
     bookmarks: Bookmarks,
     /// In the order of reading. A finished file's stored watermark is that of the end of input.
     unfinished: BTreeMap<(Option<i64>, PathBuf), Bookmark>,
     /// The file with the least watermark goes next, and not the one with the least name.
     interleaves: bool,
-    /// Of the first unfinished file.
-    reader: Option<LineReader>,
+    /// Of the unfinished files that have been started, as opening a compressed file halfway means reading that half.
+    readers: HashMap<PathBuf, LineReader>,
     chunk_bytes: usize,
 }
 
@@ -39,6 +40,7 @@ impl FileInput {
         mut bookmarks: Bookmarks,
         path: &Path,
         layout: &RecordLayout,
+        options: &FileOptions,
         pace: &Pace,
     ) -> Result<Self> {
         if bookmarks.is_first_start() {
@@ -66,8 +68,8 @@ impl FileInput {
         let interleaves = !pace.in_step_with.is_empty() && !context.plan.graph.depends_on_arrival_order();
         let in_order = |(file, mark): (PathBuf, Bookmark)| ((interleaves.then_some(mark.watermark), file), mark);
         let unfinished = unfinished.into_iter().map(in_order).collect();
-        let (format, decoder) = (layout.value.format.clone(), Decoder::new(layout));
-        Ok(Self { format, decoder, bookmarks, unfinished, interleaves, reader: None, chunk_bytes })
+        let (part, options, decoder) = (layout.value.clone(), options.clone(), Decoder::new(layout));
+        Ok(Self { part, options, decoder, bookmarks, unfinished, interleaves, readers: HashMap::new(), chunk_bytes })
     }
 }
 
@@ -76,16 +78,18 @@ impl Input for FileInput {
         let Some(((_, path), mut mark)) = self.unfinished.pop_first() else { return Ok(Flow::Drained) };
         let file = path.display().to_string();
         let unreadable = || format!("cannot read {file}");
-        let reader = match &mut self.reader {
+        let mut reader = match self.readers.remove(&path) {
             Some(reader) => reader,
-            none => none.insert(LineReader::open(&path, mark.position as u64, &self.format).with_context(unreadable)?),
+            None => {
+                LineReader::open(&path, mark.position as u64, &self.part, &self.options).with_context(unreadable)?
+            }
         };
         if let Some(chunk) = reader.next_chunk(self.chunk_bytes).with_context(unreadable)? {
             let (records, lines_before): (Vec<_>, _) = (chunk.records().collect(), mark.lines as u64);
             let lines = self.decoder.push_chunk(&chunk);
             feed.push(self.decoder.finish(), &mut mark.watermark, &|origin| {
-                let place = Place::File { file: &file, line: lines_before + u64::from(origin) + 1 };
-                let (_, record) = records[records.partition_point(|(lines, _)| lines.end <= origin)];
+                let place = Place::File { file: &file, line: lines_before + u64::from(chunk.line_of(origin)) + 1 };
+                let (_, record) = records[records.partition_point(|(numbers, _)| numbers.end <= origin)];
                 Origin { place, key: None, value: Some(record) }
             })?;
             feed.intake.ignored += self.decoder.take_ignored();
@@ -93,12 +97,12 @@ impl Input for FileInput {
             self.bookmarks.set(name(&path), mark);
             let place = (self.interleaves.then_some(mark.watermark), path);
             if self.unfinished.first_key_value().is_some_and(|(first, _)| *first < place) {
-                self.reader = None;
+                reader.pause();
             }
+            self.readers.insert(place.1.clone(), reader);
             self.unfinished.insert(place, mark);
         } else {
             self.bookmarks.set(name(&path), Bookmark { watermark: Progress::END.watermark, ..mark });
-            self.reader = None;
         }
         Ok(Flow::More)
     }

@@ -74,7 +74,9 @@ fn open(context: &ShardContext, source: &PlannedSource, pace: &Pace) -> Result<B
         SourceSpec::Topics { topics, start, layout, .. } => {
             Box::new(topics::TopicInput::open(context, bookmarks, topics, start, layout, pace)?)
         }
-        SourceSpec::Files { path, layout } => Box::new(files::FileInput::open(context, bookmarks, path, layout, pace)?),
+        SourceSpec::Files { path, layout, options } => {
+            Box::new(files::FileInput::open(context, bookmarks, path, layout, options, pace)?)
+        }
         SourceSpec::Generated(spec) => {
             Box::new(generated::GeneratedInput::open(context, bookmarks, &source.table, spec)?)
         }
