@@ -129,14 +129,19 @@ impl Admin {
     }
 
     pub fn setting(&self, topic: &str, key: &str) -> Result<String> {
+        let value = self.settings(topic)?.remove(key).ok_or_else(|| format!("the broker gave no {key}"));
+        value.to(format_args!("read the settings of topic `{topic}`"))
+    }
+
+    pub fn settings(&self, topic: &str) -> Result<BTreeMap<String, String>> {
         let action = || format!("read the settings of topic `{topic}`");
         persist(self.admin.inner(), PATIENCE, |timeout| {
             let described =
                 block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options(timeout)));
-            let value = described.to(action())?.into_iter().flatten().find_map(|topic| topic.get(key)?.value.clone());
-            value
-                .ok_or_else(|| format!("the broker gave no {key}, which takes the DescribeConfigs permission"))
-                .to(action())
+            let entries = described.to(action())?.into_iter().flatten().flat_map(|topic| topic.entries);
+            let settings: BTreeMap<_, _> = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+            let settings = Some(settings).filter(|settings| !settings.is_empty());
+            settings.ok_or("the broker gave none, which takes the DescribeConfigs permission").to(action())
         })
     }
 

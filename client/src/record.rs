@@ -63,7 +63,7 @@ impl Content {
     /// Members that are not its own are left alone.
     pub(crate) fn from_json(object: &Map<String, Value>) -> Result<Self, String> {
         let timestamp_ms = member(object, "timestamp").map(|time| {
-            time.as_i64().filter(|&time| time > 0).ok_or("`timestamp` is a positive number of milliseconds since 1970")
+            time.as_i64().filter(|&time| time >= 0).ok_or("`timestamp` is a number of milliseconds since 1970")
         });
         let header = |header: &Value| {
             let named = header.as_object().and_then(|header| Some((header.get("name")?.as_str()?, header)));

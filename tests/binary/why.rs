@@ -4,7 +4,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 
 use crate::support::clicks::{JOB, PARTITIONS, click, send, sharded, traffic, view_totals, windows, written_windows};
-use crate::support::process::Server;
+use crate::support::process::{Process, Server, trift};
 use crate::support::{PATIENCE, assert_mentions, eventually, eventually_equal};
 
 /// Waits for a finding whose message and fix mention all of `parts`, and gives the whole answer.
@@ -249,4 +249,23 @@ fn a_step_that_is_done_again_is_counted_once() {
     await_finding(&dev, "shop", ("info", "summary"), &["read 3 records", "1 change"]);
     await_finding(&dev, "shop", ("info", "filtered"), &["2 of 3 rows"]);
     assert_mentions(&dev.process.stderr(), &["will start again"]);
+}
+
+#[test]
+fn the_command_answers_in_sentences_that_cannot_move_the_cursor() {
+    let dev = Server::dev(&[]);
+    dev.http.deploy("sums", &(table("counts", "n INT", "") + "CREATE MATERIALIZED VIEW v AS SELECT * FROM counts;"));
+    dev.kafka.send("counts", ["\u{1b}[2J"]);
+    await_finding(&dev, "sums", ("problem", "undecodable"), &[]);
+    let why = |job, output| {
+        Process::spawn(&mut trift(&["job", "why", job, "--output", output, "--processor", &dev.http.address]))
+    };
+    let sentences = why("sums", "table").expect_success();
+    assert!(
+        sentences.starts_with("problem  ") && sentences.contains("counts") && !sentences.contains('\u{1b}'),
+        "{sentences}"
+    );
+    let lines = why("sums", "jsonl").expect_success();
+    assert_eq!(serde_json::from_str::<Value>(lines.lines().next().unwrap()).unwrap()["kind"], "undecodable");
+    why("none", "table").expect_failure(&["no job", "none"]);
 }

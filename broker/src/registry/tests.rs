@@ -214,3 +214,22 @@ fn random_changes_match_a_model_and_survive_compaction() {
         assert_eq!(compacted.0, bench.ledger.0);
     }
 }
+
+#[test]
+fn a_stored_default_is_the_number_that_was_sent() {
+    let bench = &mut Bench::default();
+    let text = r#"{"type":"record","name":"R","fields":[{"name":"f","type":"double","default":1e-30}]}"#;
+    let id = bench.register("s", json!({"schema": text})).unwrap();
+    assert_eq!(bench.run(GetSchema, &id.to_string()).unwrap()["schema"], text);
+}
+
+#[test]
+fn a_subject_keeps_its_level_until_it_is_deleted_for_good() {
+    let bench = &mut Bench::default();
+    bench.register("s", fixed(1)).unwrap();
+    bench.set_level("s", "FULL");
+    bench.run(DeleteSubject, "s").unwrap();
+    assert_eq!(bench.run(GetConfig, "s").unwrap()["compatibilityLevel"], "FULL");
+    bench.run(DeleteSubject, "s?permanent").unwrap();
+    assert_eq!(bench.run(GetConfig, "s"), Err(40408));
+}

@@ -149,8 +149,9 @@ fn delete(
     }
     if is_permanent {
         records.extend(ids.into_iter().filter(|id| !survives(id)).map(|id| (Key::Schema(id), None)));
-    } else if state.versions(subject, false).count() == numbers.len() {
-        records.extend([(Key::Config(scope.clone()), None), (Key::Mode(scope), None)]);
+        if state.versions(subject, true).count() == numbers.len() {
+            records.extend([(Key::Config(scope.clone()), None), (Key::Mode(scope), None)]);
+        }
     }
     Ok(())
 }

@@ -45,8 +45,7 @@ pub(super) async fn list(
     parameters.refuse_the_rest("`limit`, `cursor` and `latest`")?;
     check_name("job", &name).map_err(Problem::bad_request)?;
     let (exists, topic) = (api.catalog().await?.jobs.contains_key(&name), dead_letter_topic(&name));
-    let _slot = api.scan_slots.acquire().await.map_err(Problem::internal)?;
-    match api.blocking(move |node| paging.read(node, &topic)).await?.map_err(Problem::unavailable)? {
+    match api.read_topic(topic, paging).await? {
         // The letters outlive their job.
         Some(page) => {
             // Anybody can write to the topic.

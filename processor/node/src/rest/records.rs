@@ -2,6 +2,7 @@
 
 use trift_client::{Scan, StoredRecord};
 
+use super::Api;
 use super::parameters::Parameters;
 use super::problem::Problem;
 use crate::node::Node;
@@ -22,6 +23,15 @@ pub(super) struct RecordPage {
     pub(super) next: Option<String>,
 }
 
+impl Api {
+    /// `None` if there is no such topic.
+    pub(super) async fn read_topic(&self, topic: String, paging: Paging) -> Result<Option<RecordPage>, Problem> {
+        // The slot goes with the scan, which outlasts a caller that leaves.
+        let slot = self.scan_slots.clone().acquire_owned().await.map_err(Problem::internal)?;
+        self.blocking(move |node| (paging.read(node, &topic), slot).0).await?.map_err(Problem::unavailable)
+    }
+}
+
 impl Paging {
     pub(super) fn take(parameters: &mut Parameters) -> Result<Self, Problem> {
         let limit = |text: &str| text.parse().ok().filter(|limit| (1..=MAX_LIMIT).contains(limit));
@@ -35,8 +45,7 @@ impl Paging {
         Ok(Self { limit: limit.unwrap_or(DEFAULT_LIMIT), cursor: cursor.unwrap_or_default(), latest })
     }
 
-    /// `None` if there is no such topic. Blocks.
-    pub(super) fn read(&self, node: &Node, topic: &String) -> Result<Option<RecordPage>, trift_client::Error> {
+    fn read(&self, node: &Node, topic: &String) -> Result<Option<RecordPage>, trift_client::Error> {
         let (admin, cluster) = (&node.control.admin, &node.control.cluster);
         let partitions = admin.partitions([topic])?;
         let mut ranges = admin.ranges(&partitions)?;

@@ -57,7 +57,7 @@ impl Outbox {
                     metadata: layout.metadata.clone(),
                     max_record_bytes: room_in(topic)?,
                     timestamps: match layout.metadata.iter().any(|(_, key)| *key == RecordMetadata::Timestamp) {
-                        true => TimestampBounds::of(topic, &context.node.control.admin),
+                        true => TimestampBounds::of(topic, &context.node.control.admin)?,
                         false => TimestampBounds::NONE,
                     },
                     records: Records::default(),
@@ -92,7 +92,10 @@ impl Outbox {
             })?;
         }
         for (node, batch) in &effects.outputs {
-            for (row, reason) in self.write(*node, batch) {
+            let mut refused = self.write(*node, batch);
+            // Each letter copies the record, which may have given any number of rows.
+            refused.dedup_by(|(a, _), (b, _)| batch.origin(*a).is_some_and(|origin| Some(origin) == batch.origin(*b)));
+            for (row, reason) in refused {
                 shard.count_refusal(*node, &reason);
                 let (operator, origin) = (self.graph.label(*node), origin(batch.origin(row)));
                 let (kind, row) = (RejectKind::Failed.into(), Some(&batch.rows.slice(row, 1)));

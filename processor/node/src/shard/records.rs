@@ -75,15 +75,21 @@ pub(super) struct TimestampBounds([i64; 2]);
 impl TimestampBounds {
     pub(super) const NONE: Self = Self([i64::MAX; 2]);
 
-    /// A broker that lacks these settings has no bounds.
-    pub(super) fn of(topic: &str, admin: &Admin) -> Self {
-        let bound = |side| admin.setting(topic, &format!("message.timestamp.{side}.max.ms")).ok()?.parse().ok();
-        Self(["before", "after"].map(|side| bound(side).unwrap_or(i64::MAX)))
+    /// Kafka had one setting for both sides before it had two.
+    pub(super) fn of(topic: &str, admin: &Admin) -> Result<Self> {
+        let settings = admin.settings(topic)?;
+        let bound = |side| settings.get(&format!("message.timestamp.{side}.max.ms")).and_then(|it| it.parse().ok());
+        Ok(Self(
+            ["before", "after"]
+                .map(|side| bound(side).into_iter().chain(bound("difference")).min().unwrap_or(i64::MAX)),
+        ))
     }
 
     /// To librdkafka zero means now, and Kafka has no earlier time.
     pub(super) fn now(self) -> RangeInclusive<i64> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        now.saturating_sub(self.0[0]).max(1)..=now.saturating_add(self.0[1])
+        // A record grows older on its way.
+        let before = self.0[0] - (self.0[0] / 2).min(60_000);
+        now.saturating_sub(before).max(1)..=now.saturating_add(self.0[1])
     }
 }
