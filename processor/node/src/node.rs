@@ -91,7 +91,9 @@ impl Node {
     fn report_on(&self, shards: impl RangeBounds<(Generation, usize)>) -> NodeReport {
         let mut report = NodeReport { node: self.peers.own_id, speed: *self.speed.lock(), ..NodeReport::default() };
         for ((generation, index), shard) in self.shards.lock().range(shards) {
-            let status = ShardStatus { stored_offset: shard.store.offset(), ..shard.status.lock().clone() };
+            let status = shard.status.lock().clone();
+            let status =
+                ShardStatus { stored_offset: shard.store.offset(), lull: status.lull.unless_stale(), ..status };
             report.shards.entry(generation.id).or_default().insert(*index, status);
         }
         let refuses_all = self.disk_failure.lock().is_some_and(|when| when.elapsed() < DISK_DISTRUST);

@@ -1,6 +1,7 @@
 //! What a shard says of itself, to its own node and to the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -80,6 +81,9 @@ pub(crate) struct Lull {
     pub(crate) quiet: BTreeMap<u32, Quiet>,
     /// The watermark that each operator waits for.
     pub(crate) dues: BTreeMap<u32, i64>,
+    /// By this process.
+    #[serde(skip)]
+    pub(crate) heard: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -91,6 +95,16 @@ pub(crate) struct Quiet {
 }
 
 impl Lull {
+    pub(crate) fn heard_now(self) -> Self {
+        Self { heard: Some(Instant::now()), ..self }
+    }
+
+    /// A shard that hangs in a commit may have read records since its last word.
+    pub(crate) fn unless_stale(self) -> Self {
+        const SHELF_LIFE: Duration = Duration::from_secs(1);
+        if self.heard.is_some_and(|heard| heard.elapsed() < SHELF_LIFE) { self } else { Self::default() }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.quiet.is_empty()
     }

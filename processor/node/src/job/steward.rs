@@ -81,7 +81,7 @@ impl Steward<'_> {
             let standing = |status: Option<&ShardStatus>| status.map(|it| it.standing.clone()).unwrap_or_default();
             *part.standings.lock() = survey.owners(record).map(standing).collect();
             *part.lulls.lock() =
-                survey.owners(record).map(|it| it.map(|it| it.lull.clone()).unwrap_or_default()).collect();
+                survey.owners(record).map(|it| it.map(|it| it.lull.clone().heard_now()).unwrap_or_default()).collect();
             let is_congested =
                 survey.owners(record).flatten().any(|it| it.has_backlog || it.shuffle_backlog > MAX_SHUFFLE_BACKLOG);
             part.is_congested.store(is_congested, Ordering::Relaxed);

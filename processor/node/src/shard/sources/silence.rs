@@ -3,7 +3,7 @@
 //! Nothing here is stored. Operators keep their own watermarks and refuse what reaches a closed window, so a restart
 //! only starts the silence again. A watermark is moved only when that closes something, so an idle job writes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use trift_client::{Admin, Mark};
@@ -15,6 +15,8 @@ use crate::shard::ShardContext;
 
 /// How often the broker is asked whether a silent source still has nothing unread.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// No more of the time between two checks counts as silence: the shard may have hung, or waited for a broker.
+const MAX_GAP: Duration = Duration::from_secs(1);
 
 pub(in crate::shard) struct IdleAdvance {
     after: Duration,
@@ -32,6 +34,8 @@ struct Timed {
     node: NodeId,
     id: u32,
     sources: Vec<u32>,
+    /// Those that also feed an operator with other sources, which must not see them take on another table's time.
+    shared: Vec<u32>,
     lag_ms: i64,
 }
 
@@ -39,8 +43,8 @@ struct Timed {
 #[derive(Default)]
 struct Watch {
     positions: Vec<i64>,
-    since: Duration,
-    last_check: Option<Instant>,
+    silence: Duration,
+    last_check: Duration,
     /// As of the last check, and no later: a shard that hangs vouches for no further time.
     confirmed: Option<Quiet>,
 }
@@ -50,12 +54,21 @@ impl IdleAdvance {
         let (graph, settings) = (&context.plan.graph, &context.plan.settings);
         let (after, id) = (settings.idle_advance?, |node| graph.operator_id(node).0);
         let timed = graph.clocks().filter_map(|(node, clock)| match clock {
-            Clock::Watermark { sources, lag_ms } => {
-                Some(Timed { node, id: id(node), sources: sources.into_iter().map(id).collect(), lag_ms })
-            }
+            Clock::Watermark { sources, lag_ms } => Some(Timed {
+                node,
+                id: id(node),
+                sources: sources.into_iter().map(id).collect(),
+                shared: Vec::new(),
+                lag_ms,
+            }),
             Clock::Wall => None,
         });
-        let operators: Vec<_> = timed.collect();
+        let mut operators: Vec<_> = timed.collect();
+        let groups: BTreeSet<_> = operators.iter().map(|it| it.sources.clone()).collect();
+        for Timed { sources, shared, .. } in &mut operators {
+            let is_shared = |source: &&u32| groups.iter().any(|group| group != sources && group.contains(source));
+            *shared = sources.iter().filter(is_shared).copied().collect();
+        }
         let watches = operators.iter().flat_map(|it| &it.sources).map(|&source| (source, Watch::default())).collect();
         let (sources_idle, raised, own) = (settings.idle_timeout.is_some(), BTreeMap::new(), Lull::default());
         Some(Self { after, sources_idle, operators, watches, raised, own })
@@ -69,12 +82,12 @@ impl IdleAdvance {
         progress: &mut [Progress],
         reading_time: Option<Duration>,
     ) {
-        self.own = Lull::default();
+        self.own = Lull::default().heard_now();
         for (source, progress) in sources.iter().zip(&*progress) {
             let Some(watch) = self.watches.get_mut(&source.id) else { continue };
             let quiet = match reading_time {
                 None => {
-                    (watch.confirmed, watch.last_check) = (None, None);
+                    watch.confirmed = None;
                     None
                 }
                 Some(_) if progress.activity == Activity::Absent || *progress == Progress::END => Some(Quiet::FOR_EVER),
@@ -84,7 +97,7 @@ impl IdleAdvance {
         }
         if !self.own.is_empty() {
             self.own.dues = self.operators.iter().filter_map(|it| Some((it.id, shard.gauge(it.node).due?))).collect();
-            let mut lulls = context.part.lulls.lock().clone();
+            let mut lulls: Vec<_> = context.part.lulls.lock().iter().cloned().map(Lull::unless_stale).collect();
             lulls.resize(context.count(), Lull::default());
             lulls[context.index] = self.own.clone();
             for (source, reach) in self.operators.iter().flat_map(|it| it.reaches(&lulls, self.sources_idle)) {
@@ -108,20 +121,21 @@ impl Watch {
         let positions: Vec<_> = figures.iter().map(|it| it.position).collect();
         // A file or a generator is never silent. A position also moves at the end of a transaction that was aborted.
         if figures.is_empty() || positions != self.positions {
-            *self = Self { positions, since: now, ..Self::default() };
+            *self = Self { positions, last_check: now, ..Self::default() };
         }
-        let silence = now.saturating_sub(self.since);
-        if silence >= after && self.last_check.is_none_or(|last| last.elapsed() >= CHECK_INTERVAL) {
-            self.last_check = Some(Instant::now());
+        let (gap, asked) = (now.saturating_sub(self.last_check), Instant::now());
+        if gap >= CHECK_INTERVAL {
             let partitions: Vec<_> = figures.iter().map(|it| it.partition()).collect();
             let ends = admin.offsets(&partitions, Mark::HighWatermark);
             let is_read =
                 ends.is_ok_and(|ends| ends.iter().zip(&self.positions).all(|(end, position)| end <= position));
             let watermark = figures.iter().map(|it| it.watermark.ms).max().unwrap_or(i64::MIN);
-            self.confirmed = is_read.then_some(Quiet { watermark, for_ms: silence.as_millis() as i64 });
-            if !is_read {
-                self.since = now;
-            }
+            // A slow answer may have waited out an outage, from which producers are yet to come back.
+            let is_silent = is_read && asked.elapsed() < MAX_GAP;
+            self.silence = if is_silent { self.silence + gap.min(MAX_GAP) } else { Duration::ZERO };
+            self.last_check = now + asked.elapsed();
+            self.confirmed =
+                (self.silence >= after).then_some(Quiet { watermark, for_ms: self.silence.as_millis() as i64 });
         }
         self.confirmed
     }
@@ -140,7 +154,10 @@ impl Timed {
                 i64::MIN => Some(due.saturating_add(self.lag_ms)),
                 _ => quiet.reach(),
             });
-            let reach = alone.max(together.and_then(Quiet::reach))?;
+            let mut reach = alone.max(together.and_then(Quiet::reach))?;
+            if self.shared.contains(source) {
+                reach = reach.min(on_all_shards(source)?.reach()?);
+            }
             (reach >= due.saturating_add(self.lag_ms)).then_some((*source, reach.min(i64::MAX - 1)))
         };
         self.sources.iter().filter_map(reach).collect()
@@ -169,12 +186,12 @@ mod tests {
     /// Each source's watermark and silence, and when the operator is due on this shard.
     fn lull(quiet: &[(u32, i64, i64)], due: Option<i64>) -> Lull {
         let quiet = quiet.iter().map(|&(source, watermark, for_ms)| (source, Quiet { watermark, for_ms }));
-        Lull { quiet: quiet.collect(), dues: due.map(|due| (0, due)).into_iter().collect() }
+        Lull { quiet: quiet.collect(), dues: due.map(|due| (0, due)).into_iter().collect(), heard: None }
     }
 
     fn operator(sources: &[u32], lag_ms: i64) -> Timed {
         let node = crate::admission::plan("CREATE MATERIALIZED VIEW v AS SELECT 1").unwrap().outputs[0].node;
-        Timed { node, id: 0, sources: sources.to_vec(), lag_ms }
+        Timed { node, id: 0, sources: sources.to_vec(), shared: Vec::new(), lag_ms }
     }
 
     #[test]
@@ -197,5 +214,20 @@ mod tests {
         assert_eq!((join.reaches(&one, true), join.reaches(&one, false)), (vec![], vec![(1, 5_010)]));
         let empty = [lull(&[(1, i64::MIN, 5_000)], Some(4_000))];
         assert_eq!(join.reaches(&empty, false), [(1, 4_000)]);
+
+        let beside_a_window = Timed { shared: vec![1], ..join };
+        assert_eq!(beside_a_window.reaches(&both, true), [(2, 92_000)]);
+        assert_eq!(beside_a_window.reaches(&one, false), [(1, 5_010)]);
+        assert_eq!(beside_a_window.reaches(&empty, false), []);
+    }
+
+    #[test]
+    fn an_old_word_of_silence_vouches_for_nothing() {
+        let quiet = || lull(&[(1, 0, 3_600_000)], None);
+        assert!(
+            Lull { heard: Instant::now().checked_sub(Duration::from_secs(5)), ..quiet() }.unless_stale().is_empty()
+        );
+        let recent = Some(Instant::now() + Duration::from_secs(600));
+        assert!(!Lull { heard: recent, ..quiet() }.unless_stale().is_empty());
     }
 }
