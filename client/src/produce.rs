@@ -82,7 +82,12 @@ impl Produce {
             let outcome = match (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
                 Ok(0) => break,
                 Ok(MAX_LINE_BYTES) => Err(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)),
-                Ok(_) => self.parse(&line).and_then(|it| it.map_or(Ok(()), |it| self.send(&producer, &it, number))),
+                Ok(_) if number == 1 && matches!(line[..], [0x1F, 0x8B, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => {
+                    Err("it is gzip or UTF-16, which only a file that is named may be".into())
+                }
+                Ok(_) => self
+                    .parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))
+                    .and_then(|it| it.map_or(Ok(()), |it| self.send(&producer, &it, number))),
                 Err(error) => Err(error.to_string()),
             };
             outcome.unwrap_or_else(|cause| tally.fail(number, cause));

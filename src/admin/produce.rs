@@ -1,13 +1,14 @@
 //! `trift produce`: its arguments and its input.
 
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::collections::VecDeque;
+use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, value_parser};
 use trift_client::{Header, InputFormat, Produce};
+use trift_connectors::LineReader;
 
 use super::Brokers;
 use super::job::RecordFormat;
@@ -49,12 +50,37 @@ pub(crate) fn run(args: ProduceArgs) -> Result<()> {
     let written = match args.file.filter(|path| path.as_os_str() != "-") {
         None => produce.run(&cluster, "standard input", io::stdin().lock())?,
         Some(path) => {
-            let file = File::open(&path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-            produce.run(&cluster, &path.display().to_string(), BufReader::new(file))?
+            let reader =
+                LineReader::of_lines(&path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+            produce.run(
+                &cluster,
+                &path.display().to_string(),
+                BufReader::new(PlainLines { reader, text: VecDeque::new() }),
+            )?
         }
     };
     eprintln!("Records written to `{}`: {written}", produce.topic);
     Ok(())
+}
+
+/// A file's lines in UTF-8 and with LF, however it was saved.
+struct PlainLines {
+    reader: LineReader,
+    text: VecDeque<u8>,
+}
+
+impl Read for PlainLines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.text.is_empty()
+            && let Some(chunk) = self.reader.next_chunk(1 << 20)?
+        {
+            for (_, line) in chunk.records() {
+                self.text.extend(line);
+                self.text.push_back(b'\n');
+            }
+        }
+        self.text.read(buffer)
+    }
 }
 
 fn header(text: &str) -> Result<Header, &'static str> {

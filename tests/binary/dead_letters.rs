@@ -159,3 +159,15 @@ fn headers_and_timestamps_are_columns_in_both_directions() {
     let unwritable = job.replace("has_epoch BOOLEAN", "`offset` BIGINT METADATA");
     assert_mentions(&dev.http.put_job("other", &unwritable).expect(400).body, &["declare `offset` VIRTUAL"]);
 }
+
+#[test]
+fn produce_reads_a_file_however_it_was_saved() {
+    let (dev, folder) = (Server::dev(&[]), TempDir::new().unwrap());
+    let path = folder.path().join("saved.txt");
+    std::fs::write(&path, Vec::from_iter("\u{feff}é\r\n\r\nb".encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    produce(&dev, "lines", &[path.to_str().unwrap()], "").expect_success();
+    produce(&dev, "lines", &[], "\u{feff}c\n").expect_success();
+    let written = dev.kafka.read("lines");
+    assert_eq!(Vec::from_iter(written.iter().filter_map(Message::payload)), ["é", "b", "c"].map(str::as_bytes));
+    produce(&dev, "lines", &["missing.txt"], "").expect_failure(&["missing.txt"]);
+}
