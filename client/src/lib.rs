@@ -7,6 +7,7 @@ mod appender;
 mod cluster;
 mod describe;
 mod group_offsets;
+mod inspect;
 mod jobs;
 mod listing;
 mod membership;
@@ -28,6 +29,10 @@ pub use appender::Appender;
 pub use cluster::{Cluster, Error, Partition};
 pub use describe::TopicFacts;
 pub use group_offsets::GroupOffsets;
+pub use inspect::{
+    Broker, Group, GroupOffset, INTERNAL_PREFIX, Inspector, Layout, Member, Placement, Setting, Topic,
+    is_internal_topic, is_topic_name,
+};
 pub use jobs::{DeadLetterQuery, JobCommand, Originals};
 pub use listing::OutputFormat;
 pub use membership::{GroupMember, Roster};

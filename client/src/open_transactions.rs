@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use crate::admin::{offsets_in, partition_list};
 use crate::cluster::{Cluster, Context, Partition, Result};
-use crate::wire::{Connection, Request};
+use crate::wire::{Connection, Request, address};
 
 const DESCRIBE_PRODUCERS: i16 = 61;
 const DESCRIBE_TRANSACTIONS: i16 = 65;
@@ -56,9 +56,7 @@ impl Cluster {
         let metadata = client.fetch_metadata(Some(&partition.topic), PATIENCE).ok()?;
         let leader = metadata.topics().first()?.partitions().iter().find(|it| it.id() == partition.index)?.leader();
         let connect = |broker: &rdkafka::metadata::MetadataBroker| {
-            let host = broker.host();
-            let host = if host.contains(':') && !host.starts_with('[') { format!("[{host}]") } else { host.into() };
-            Connection::open_within(self, &format!("{host}:{}", broker.port()), PATIENCE).ok()
+            Connection::open_within(self, &address(broker.host(), broker.port()), PATIENCE).ok()
         };
         let mut leader = connect(metadata.brokers().iter().find(|broker| broker.id() == leader)?)?;
         let producer = producer_at(&mut leader, partition, open.first_offset)?;

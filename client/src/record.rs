@@ -27,6 +27,12 @@ pub struct Content {
 }
 
 impl StoredRecord {
+    pub fn to_json(&self) -> Value {
+        let Partition { topic, index } = &self.partition;
+        let place = [("topic", topic.as_str().into()), ("partition", (*index).into()), ("offset", self.offset.into())];
+        place.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(self.content.to_json()).collect()
+    }
+
     pub(crate) fn of(partition: &Partition, message: &Message<'_>) -> Self {
         let headers =
             message.headers().map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Vec::from)));

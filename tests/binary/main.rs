@@ -17,6 +17,7 @@ mod recovery;
 mod run;
 mod start_up;
 mod support;
+mod topics;
 mod upserts;
 mod views;
 mod why;

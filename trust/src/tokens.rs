@@ -70,6 +70,11 @@ impl Tokens {
         !self.admin.is_empty() || !self.read.is_empty()
     }
 
+    /// Whether the caller may do anything, as everyone may on a port without tokens.
+    pub fn may_administer(&self, headers: &HeaderMap) -> bool {
+        !self.are_required() || shown_token(headers).is_some_and(|token| self.admin.contains(&fingerprint(&token)))
+    }
+
     pub(crate) fn check(&self, request: &Request) -> Result<(), Denial> {
         let only_reads = only_reads(request.method(), request.uri().path());
         if !self.are_required() || (only_reads && OPEN_PATHS.contains(&request.uri().path())) {

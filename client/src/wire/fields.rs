@@ -30,6 +30,10 @@ impl Request {
         self.raw(&value.to_be_bytes())
     }
 
+    pub(crate) fn i16(self, value: i16) -> Self {
+        self.raw(&value.to_be_bytes())
+    }
+
     pub(crate) fn i32(self, value: i32) -> Self {
         self.raw(&value.to_be_bytes())
     }
@@ -88,6 +92,10 @@ pub(crate) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
+    pub(crate) fn plain(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, is_flexible: false }
+    }
+
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.rest.split_off(..N)?.try_into().ok()
     }
@@ -149,11 +157,16 @@ impl<'a> Fields<'a> {
 
     /// An array of structures. A false count allocates nothing: the items run out with the bytes.
     pub(crate) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        (0..self.count()?).map(|_| item(self).filter(|_| self.end().is_some())).collect()
+        self.values(|fields| item(fields).filter(|_| fields.end().is_some()))
+    }
+
+    /// An array of numbers or strings.
+    pub(crate) fn values<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.count()?).map(|_| item(self)).collect()
     }
 
     /// Passes the tagged fields that end a flexible structure.
-    fn end(&mut self) -> Option<()> {
+    pub(crate) fn end(&mut self) -> Option<()> {
         for _ in 0..if self.is_flexible { self.varint()? } else { 0 } {
             let (_tag, length) = (self.varint()?, self.varint()?);
             self.slice(length)?;

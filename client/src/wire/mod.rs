@@ -8,6 +8,10 @@ pub(crate) use fields::{Fields, Request};
 
 use crate::cluster::{Context, Result};
 
+pub(crate) fn address(host: &str, port: i32) -> String {
+    if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 /// An error code and its message.
 pub(crate) struct Verdict(pub(crate) i16, pub(crate) Option<String>);
 

@@ -5,8 +5,6 @@ use std::path::{Component, Path, PathBuf};
 use trift_connectors::{Generator, KafkaClientSpec, SinkSpec, SourceSpec};
 use trift_sql::{Plan, PlanOptions, Position, SqlError, Target};
 
-use crate::names::INTERNAL_PREFIX;
-
 pub(crate) struct Admission {
     pub(crate) brokers: String,
     /// Without symbolic links.
@@ -88,7 +86,7 @@ impl Admission {
 }
 
 fn check_topic(topic: &str) -> Result<(), String> {
-    let internal = topic.starts_with(INTERNAL_PREFIX) || matches!(topic, "__consumer_offsets" | "__transaction_state");
+    let internal = trift_client::is_internal_topic(topic);
     if internal { Err(format!("topic `{topic}` is internal, and a job may not use it")) } else { Ok(()) }
 }
 

@@ -1,10 +1,8 @@
 //! The names that a job has on the broker and on disk. Stored jobs depend on them.
 
 use serde::{Deserialize, Serialize};
+pub(crate) use trift_client::INTERNAL_PREFIX;
 use trift_client::Partition;
-
-/// Every internal topic begins with this, and no job's SQL may name one.
-pub(crate) const INTERNAL_PREFIX: &str = "_trift.";
 
 /// It leaves room for a generation and a suffix within Kafka's 249 characters.
 const MAX_JOB_NAME_LEN: usize = 200;

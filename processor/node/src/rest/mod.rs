@@ -1,5 +1,6 @@
 //! The REST API.
 
+mod brokers;
 mod dead_letters;
 mod follow;
 mod internal;
@@ -12,6 +13,7 @@ mod reading;
 mod records;
 mod reports;
 mod savepoints;
+mod topics;
 mod views;
 mod why;
 
@@ -48,6 +50,7 @@ struct Api {
     more_metrics: MetricsSource,
     follower_slots: Arc<Semaphore>,
     scan_slots: Arc<Semaphore>,
+    tokens: Arc<Tokens>,
 }
 
 pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<Tokens>, on_loopback: bool) -> Router {
@@ -71,6 +74,12 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/v1/jobs/{job}/views/{view}/{*key}", get(views::row))
         .route("/v1/savepoints", get(savepoints::list))
         .route("/v1/savepoints/{savepoint}", get(savepoints::show).put(savepoints::take).delete(savepoints::delete))
+        .route("/v1/topics", get(topics::list))
+        .route("/v1/topics/{topic}", get(topics::show))
+        .route("/v1/topics/{topic}/records", get(topics::records))
+        .route("/v1/groups", get(brokers::groups))
+        .route("/v1/groups/{group}", get(brokers::group))
+        .route("/v1/brokers", get(brokers::list))
         .route("/v1/nodes", get(operations::nodes))
         .route(REPORT_PATH, get(internal::report))
         .route(internal::VIEW_PATH, get(internal::view))
@@ -85,6 +94,7 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
             more_metrics,
             follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
             scan_slots: Arc::new(Semaphore::new(MAX_SCANS)),
+            tokens: tokens.clone(),
         });
     guarded(routes.merge(registry), tokens, on_loopback, |status, reason| Problem::new(status, reason).into_response())
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
-use super::{Api, dead_letters, jobs, lifecycle, savepoints, views, why};
+use super::{Api, brokers, dead_letters, jobs, lifecycle, savepoints, topics, views, why};
 use crate::catalog::JobRecord;
 use crate::job::{self, Phase, ShardStatus};
 
@@ -42,6 +42,12 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
         savepoints::show,
         savepoints::take,
         savepoints::delete,
+        topics::list,
+        topics::show,
+        topics::records,
+        brokers::groups,
+        brokers::group,
+        brokers::list,
         nodes,
         views::rows,
         views::row,
