@@ -13,6 +13,7 @@ mod inputs;
 mod jobs;
 mod open_windows;
 mod processors;
+mod queries;
 mod recovery;
 mod run;
 mod start_up;

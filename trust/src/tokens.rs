@@ -89,11 +89,12 @@ impl Tokens {
     }
 }
 
-/// The schema registry takes a lookup and a compatibility check as a POST, since each carries a schema.
+/// The schema registry takes a lookup and a compatibility check as a POST, since each carries a schema. The
+/// check of a script carries the script.
 fn only_reads(method: &Method, path: &str) -> bool {
     let is_lookup = path.strip_prefix("/subjects/").is_some_and(|subject| !subject.contains('/'));
     matches!(*method, Method::GET | Method::HEAD)
-        || (method == Method::POST && (is_lookup || path.starts_with("/compatibility/")))
+        || (method == Method::POST && (is_lookup || path == "/v1/check" || path.starts_with("/compatibility/")))
 }
 
 fn fingerprint(token: &str) -> Vec<u8> {
@@ -145,6 +146,8 @@ mod tests {
             ("DELETE", "/v1", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
             ("POST", "/subjects/a%2Fb", "Bearer only-a-read:token", Ok(())),
             ("POST", "/compatibility/subjects/a/versions", "Bearer only-a-read:token", Ok(())),
+            ("POST", "/v1/check", "Bearer only-a-read:token", Ok(())),
+            ("POST", "/v1/queries", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
             ("POST", "/subjects/a/versions", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
             ("DELETE", "/subjects/a", "Bearer only-a-read:token", Err(Denial::ReadOnly)),
             ("GET", "/v1", "Bearer new-admin-token-", Err(Denial::Unknown)),

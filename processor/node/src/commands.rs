@@ -10,6 +10,7 @@ use trift_sql::SqlError;
 use crate::admission;
 use crate::catalog::{Catalog, Change, JobRecord, Offsets, PartRecord};
 use crate::job::{Base, Statement, edit, source_partitions};
+use crate::names::is_query;
 use crate::node::Node;
 
 /// One node may have to run them all, and each has a thread and a few connections.
@@ -33,6 +34,8 @@ pub(crate) enum Refusal {
     NeedsReplace(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    Busy(String),
     #[error("{0:#}")]
     Unavailable(#[from] anyhow::Error),
 }
@@ -160,7 +163,8 @@ impl Node {
     fn amend(&self, name: &str, change: impl Fn(&Catalog, &mut JobRecord) -> Result<()>) -> Result<()> {
         loop {
             let catalog = self.control.current()?;
-            let stored = catalog.jobs.get(name).ok_or_else(|| Refusal::NoJob(name.into()))?;
+            let stored = catalog.jobs.get(name).filter(|_| !is_query(name));
+            let stored = stored.ok_or_else(|| Refusal::NoJob(name.into()))?;
             let mut job = JobRecord::clone(stored);
             change(&catalog, &mut job)?;
             check_size(&catalog, name, &job)?;
@@ -298,7 +302,7 @@ pub(crate) fn job_taking<'a>(catalog: &'a Catalog, savepoint: &str) -> Option<&'
         .map(|(name, _)| name.as_str())
 }
 
-fn check_size(catalog: &Catalog, name: &str, job: &JobRecord) -> Result<()> {
+pub(crate) fn check_size(catalog: &Catalog, name: &str, job: &JobRecord) -> Result<()> {
     if job.parts.len() > MAX_PARTS {
         let advice = "replay it, which makes one part of them, or put the new statements in another job";
         return Err(Refusal::Conflict(format!("a job's edits may add up to {MAX_PARTS} parts: {advice}")));

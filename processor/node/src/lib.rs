@@ -13,6 +13,7 @@ mod memory;
 mod names;
 mod node;
 mod processor;
+mod queries;
 mod query;
 mod registry;
 mod rest;

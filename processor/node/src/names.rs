@@ -7,6 +7,13 @@ use trift_client::Partition;
 /// It leaves room for a generation and a suffix within Kafka's 249 characters.
 const MAX_JOB_NAME_LEN: usize = 200;
 
+/// The temporary jobs of queries have names that no user's job can have.
+pub(crate) const QUERY_PREFIX: &str = "_query-";
+
+pub(crate) fn is_query(job: &str) -> bool {
+    job.strip_prefix(QUERY_PREFIX).is_some_and(|slot| slot.parse::<u16>().is_ok())
+}
+
 /// `of` says what is being named.
 pub(crate) fn check_name(of: &str, name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
@@ -48,7 +55,7 @@ impl Generation {
     }
 
     pub(crate) fn dead_letter_topic(&self) -> String {
-        dead_letter_topic(&self.job)
+        if is_query(&self.job) { self.name("dead-letters") } else { dead_letter_topic(&self.job) }
     }
 
     /// A shard's transactional id, and the name of its local store.

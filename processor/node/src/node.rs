@@ -16,6 +16,7 @@ use crate::control::Control;
 use crate::job::{Part, ShardFigures, ShardStatus};
 use crate::memory::Budget;
 use crate::names::Generation;
+use crate::queries::Attended;
 use crate::registry::Directory;
 use crate::store::{LocalState, ShardStore};
 
@@ -39,6 +40,7 @@ pub(crate) struct Node {
     pub(crate) speed: Mutex<Option<f64>>,
     /// When the disk last failed a shard.
     pub(crate) disk_failure: Mutex<Option<Instant>>,
+    pub(crate) queries: Attended,
     /// Told whenever a survey might differ from the last.
     pub(crate) news: watch::Sender<()>,
 }

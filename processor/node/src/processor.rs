@@ -204,6 +204,7 @@ fn open(
         parts: Default::default(),
         speed: Default::default(),
         disk_failure: Default::default(),
+        queries: Default::default(),
         news,
     };
     // The leader gives a shard to the node whose disk has most of it.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use crate::draft::{Draft, Purpose, QUERY_VIEW, SortKey, describe, take_order};
 use crate::error::{Notices, Result, suggestion};
 use crate::explain::explain;
 use crate::limits::{MAX_EXPLANATIONS, MAX_OUTPUTS};
@@ -13,9 +14,9 @@ use crate::syntax::{self, ColumnDefinition, ColumnKind, CreateTable, CreateView,
 use crate::table::Table;
 use crate::types::SqlType;
 
-pub(crate) fn plan(text: &str, target: Target, only: Option<&[String]>) -> Result<Plan> {
+pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[String]>) -> Result<Draft> {
     let mut notices = Notices::default();
-    let parsed = syntax::parse(text, &mut notices)?;
+    let mut parsed = syntax::parse(text, &mut notices)?;
     let mut settings = JobSettings::default();
     for statement in &parsed.statements {
         if let Statement::Set(property) = statement {
@@ -24,27 +25,41 @@ pub(crate) fn plan(text: &str, target: Target, only: Option<&[String]>) -> Resul
     }
     let mut script = Script {
         target,
+        purpose,
         settings,
         planner: Planner::default(),
         outputs: Vec::new(),
         notices,
         explanations: Vec::new(),
     };
+    let last = parsed.statements.pop_if(|last| purpose != Purpose::Job && matches!(last, Statement::Select(_)));
     parsed.statements.into_iter().try_for_each(|statement| script.statement(statement))?;
-    let Script { settings, outputs, mut notices, explanations, .. } = script;
-    if target == Target::Cluster && outputs.is_empty() {
+    let left_out = match purpose {
+        Purpose::Query => script.outputs.drain(..).map(|output| output.position).collect(),
+        _ => Vec::new(),
+    };
+    let order = match last {
+        Some(Statement::Select(query)) => script.final_query(&query)?,
+        _ if purpose == Purpose::Query => return Err(parsed.end.error("a query's script must end in a SELECT")),
+        _ => Vec::new(),
+    };
+    let Script { settings, outputs, mut notices, explanations, planner, .. } = script;
+    if target == Target::Cluster && purpose == Purpose::Job && outputs.is_empty() {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
     let Lowered { graph, sources, sinks, outputs, places, growing } = lower(outputs, target, &settings, only)?;
-    if target == Target::Cluster && settings.state_ttl.is_none() {
+    if target == Target::Cluster && purpose != Purpose::Query && settings.state_ttl.is_none() {
         growing.into_iter().for_each(|(_, position, what)| notices.grows(position, what));
     }
     let (graph, notices, canonical_text) = (Arc::new(graph), notices.in_script_order(), parsed.canonical_text);
-    Ok(Plan { graph, sources, sinks, outputs, places, settings, notices, explanations, canonical_text })
+    let plan = Plan { graph, sources, sinks, outputs, places, settings, notices, explanations, canonical_text };
+    let definitions = planner.definitions().filter(|_| purpose == Purpose::Draft).map(describe).collect();
+    Ok(Draft { plan, definitions, order, left_out })
 }
 
 struct Script {
     target: Target,
+    purpose: Purpose,
     settings: JobSettings,
     planner: Planner,
     outputs: Vec<Output>,
@@ -58,6 +73,9 @@ impl Script {
             Statement::CreateTable(table) => self.create_table(*table),
             Statement::CreateView(view) => self.create_view(view),
             Statement::Insert(insert) => self.insert(insert),
+            Statement::Select(query) if self.purpose != Purpose::Job => {
+                Err(query.position.error("only the last statement may be a bare SELECT"))
+            }
             Statement::Select(query) if self.target == Target::Cluster => Err(query.position.error(
                 "a bare SELECT has nowhere to go in a deployed job: put CREATE MATERIALIZED VIEW name AS or INSERT INTO \
                  table before it",
@@ -124,7 +142,7 @@ impl Script {
         }
         let (name, position) = (view.name.text, view.query.position);
         let plan = self.planner.plan_view(&view.query, &view.columns)?;
-        if view.materialized && self.target == Target::Cluster {
+        if view.materialized && self.target == Target::Cluster && self.purpose != Purpose::Query {
             check_storable(&plan, position)?;
             self.planner.define(&name, Definition::Materialized(plan.types()));
             return self.add_output(plan, Destination::View(name), position);
@@ -138,6 +156,12 @@ impl Script {
         let plan = self.planner.plan(&query)?;
         check_storable(&plan, position)?;
         self.add_output(plan, Destination::Results, position)
+    }
+
+    fn final_query(&mut self, query: &Query) -> Result<Vec<SortKey>> {
+        let (plan, order) = take_order(self.planner.plan(query)?)?;
+        check_storable(&plan, query.position)?;
+        self.add_output(plan, Destination::View(QUERY_VIEW.into()), query.position).map(|()| order)
     }
 
     fn insert(&mut self, insert: Insert) -> Result<()> {

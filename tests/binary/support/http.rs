@@ -168,7 +168,15 @@ impl Http {
 
     /// The name and the data of each server-sent event.
     pub(crate) fn events(&self, path: &str) -> impl Iterator<Item = (String, String)> + use<> {
-        let body = self.agent.get(self.url(path)).call().unwrap().into_body();
+        Self::events_in(self.agent.get(self.url(path)).call().unwrap().into_body())
+    }
+
+    /// The events of a query. `parameters` is a query string without its `?`.
+    pub(crate) fn query(&self, parameters: &str, sql: &str) -> impl Iterator<Item = (String, String)> + use<> {
+        Self::events_in(self.agent.post(self.url(&format!("/v1/queries?{parameters}"))).send(sql).unwrap().into_body())
+    }
+
+    fn events_in(body: Body) -> impl Iterator<Item = (String, String)> + use<> {
         assert_eq!(body.mime_type(), Some("text/event-stream"));
         let mut name = String::new();
         BufReader::new(body.into_reader()).lines().filter_map(move |line| {

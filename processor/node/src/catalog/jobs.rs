@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use trift_config::job::{MAX_SHARDS, MAX_STANDBYS};
 use trift_dataflow::Watermarks;
 
-use super::Offsets;
+use super::{NodeId, Offsets};
 use crate::names::{Generation, check_name};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub(crate) struct JobRecord {
     /// Where it has been asked to read on from, with its state.
     pub(crate) wanted_rewind: Option<Offsets>,
     pub(crate) cut: Option<Cut>,
+    /// For a query, the node that its client is connected to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) asked_at: Option<NodeId>,
 }
 
 /// The statements that were deployed together. They share shards, source positions and a changelog.

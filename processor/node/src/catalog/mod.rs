@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::jobs::{Cut, Image, JobRecord, Marks, PartRecord, Savepoint, Stage};
 pub(crate) use self::offsets::Offsets;
 pub(crate) use self::placement::{Grant, NodeId, PlacedPart, Placement, Seat};
-use crate::names::check_name;
+use crate::names::{check_name, is_query};
 
 /// A job's format also covers its changelog, whose records have no version of their own.
 pub(crate) const FORMAT: u32 = 1;
@@ -119,7 +119,7 @@ impl Catalog {
             self.garbage.extend((former != Some(version)).then(|| key.to_owned()));
             return Some(());
         }
-        match subject.split_once('/').filter(|(_, name)| check_name("job", name).is_ok()) {
+        match subject.split_once('/').filter(|(_, name)| check_name("job", name).is_ok() || is_query(name)) {
             Some(("job", name)) => set(&mut self.jobs, name, decode(value)?, JobRecord::is_sound)?,
             Some(("savepoint", name)) => set(&mut self.savepoints, name, decode(value)?, Savepoint::is_sound)?,
             None if subject == "placement" => self.placement = decode(value)?,
@@ -130,6 +130,11 @@ impl Catalog {
         self.recent_winners.push_front(version.nonce);
         self.recent_winners.truncate(REMEMBERED_WINNERS);
         Some(())
+    }
+
+    /// Without the temporary ones of queries.
+    pub(crate) fn deployed_jobs(&self) -> impl Iterator<Item = (&String, &Arc<JobRecord>)> {
+        self.jobs.iter().filter(|(name, _)| !is_query(name))
     }
 
     pub(crate) fn part(&self, job: &str, generation: u64) -> Option<(&Arc<JobRecord>, &PartRecord)> {

@@ -23,7 +23,11 @@ pub(crate) fn tidy_up(node: &Arc<Node>, stop: &Stop) {
         node.control.wait_for(TICK, |catalog| catalog.position != seen);
         let catalog = node.control.latest();
         seen = catalog.position;
-        if !node.peers.is_leader() || catalog.newer_format.is_some() {
+        if catalog.newer_format.is_some() {
+            return Ok(());
+        }
+        node.end_abandoned_queries(&catalog)?;
+        if !node.peers.is_leader() {
             return Ok(());
         }
         if catalog.outdated_parts().next().is_some() {
@@ -84,7 +88,9 @@ fn delete_topics(node: &Node) -> Result<()> {
     let held = catalog.held_generations();
     let former = topics.keys().filter_map(|topic| Generation::owning(topic)).filter(|it| !held.contains(&it.id));
     for generation in former.collect::<BTreeSet<_>>() {
-        if !catalog.jobs.contains_key(&generation.job)
+        if names::is_query(&generation.job) {
+            admin.delete_topics(&[&generation.dead_letter_topic()])?;
+        } else if !catalog.jobs.contains_key(&generation.job)
             && let Err(error) = admin.delete_group(&names::group(&generation.job))
         {
             tracing::warn!("{error}");

@@ -14,7 +14,7 @@ use super::catch_up::unread_before;
 use super::{Lull, ShardStatus, Standing, Topology};
 use crate::admission;
 use crate::catalog::{JobRecord, PartRecord};
-use crate::names::Generation;
+use crate::names::{Generation, is_query};
 use crate::node::Node;
 
 pub(crate) struct Part {
@@ -84,6 +84,11 @@ impl Part {
     /// The first call plans.
     pub(crate) fn plan(&self, node: &Node) -> Result<Arc<Plan>> {
         let planned = self.planned.get_or_init(|| {
+            if is_query(&self.generation.job) {
+                // Its client has had the notices.
+                let plan = Plan { notices: Vec::new(), ..trift_sql::plan_query(&self.job_sql)?.plan };
+                return Ok(Planned { refusal: node.admission.check(&plan, &plan).err(), plan: Arc::new(plan) });
+            }
             let mut script = admission::plan(&self.job_sql)?;
             node.admission.add_notices(&mut script);
             let plan = plan(&script, &self.record)?;

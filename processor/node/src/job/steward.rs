@@ -93,7 +93,9 @@ impl Steward<'_> {
             return Ok(TICK);
         }
         trimming.run_if_due(name, || self.trimmer.trim(node, &survey, name, job));
-        offsets.run_if_due(name, || self.lag_group.show(node, &survey, name, job));
+        if job.asked_at.is_none() {
+            offsets.run_if_due(name, || self.lag_group.show(node, &survey, name, job));
+        }
         let next = match self.cutter.advance(node, &survey, name, job)? {
             None if job.cut.is_none() => self.settle(&survey, job)?,
             next => next,

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use trift_client::{Admin, Partition, TopicFacts, TopicSpec};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 use trift_connectors::SinkSpec;
 use trift_sql::Plan;
 
 use super::part::source_topics;
-use crate::names::Generation;
+use crate::names::{Generation, is_query};
 use crate::store::TOMBSTONE_RETENTION;
 
 pub(crate) struct Topology {
@@ -23,6 +23,12 @@ pub(crate) struct Topology {
 impl Topology {
     /// Creates the topics that are missing.
     pub(crate) fn provide(admin: &Admin, generation: &Generation, plan: &Plan, shards: usize) -> Result<Self> {
+        if is_query(&generation.job) {
+            let found = admin.describe(source_topics(plan))?;
+            if let Some(topic) = source_topics(plan).into_iter().find(|topic| !found.contains_key(*topic)) {
+                bail!("topic `{topic}` has been deleted");
+            }
+        }
         let plain = |name: &String| TopicSpec { name: name.clone(), partitions: None, settings: Vec::new() };
         let mut written = vec![TopicSpec { partitions: Some(1), ..plain(&generation.dead_letter_topic()) }];
         for sink in &plan.sinks {

@@ -22,11 +22,11 @@ use crate::store::{Snapshot, Subscription, Update, subscription};
 const ROWS_PER_CHUNK: usize = 1000;
 /// A comment this often keeps proxies from closing a quiet stream, and finds clients that have gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-const READY: &[u8] = b"event: ready\ndata: {}\n\n";
+pub(super) const READY: &[u8] = b"event: ready\ndata: {}\n\n";
 const END: &[u8] = b"event: end\n";
 
 /// Each item is some whole events. `READY` is an item by itself, and so is the event that ends them all.
-type Events = BoxStream<'static, Vec<u8>>;
+pub(super) type Events = BoxStream<'static, Vec<u8>>;
 
 struct Follow {
     query: Arc<ViewQuery>,
@@ -67,7 +67,7 @@ pub(super) async fn events(reading: Arc<Reading>, api: Api) -> Result<Events> {
     Ok(until_the_end(stream::select(merged, overtaken).boxed()))
 }
 
-fn until_the_end(events: Events) -> Events {
+pub(super) fn until_the_end(events: Events) -> Events {
     let chunks = stream::unfold(Some(events), async |events| {
         let mut events = events?;
         let chunk = events.next().await?;
@@ -77,7 +77,7 @@ fn until_the_end(events: Events) -> Events {
     chunks.boxed()
 }
 
-fn end(reason: &anyhow::Error) -> Vec<u8> {
+pub(super) fn end(reason: &anyhow::Error) -> Vec<u8> {
     let mut chunk = Vec::new();
     event("end", serde_json::json!({ "reason": format!("{reason:#}") }).to_string().as_bytes(), &mut chunk);
     chunk
@@ -176,7 +176,7 @@ fn changes(query: &ViewQuery, updates: &[Update]) -> Result<Vec<u8>> {
 }
 
 /// JSON has no raw line break, so a user's text cannot end the event.
-fn event(name: &str, json: &[u8], out: &mut Vec<u8>) {
+pub(super) fn event(name: &str, json: &[u8], out: &mut Vec<u8>) {
     for part in [b"event: ", name.as_bytes(), b"\ndata: ", json, b"\n\n"] {
         out.extend_from_slice(part);
     }

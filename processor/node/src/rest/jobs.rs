@@ -41,9 +41,11 @@ pub(super) struct DryRun {
 /// List the jobs.
 #[utoipa::path(get, path = "/v1/jobs", responses((status = 200, description = "Every job", body = JobList)))]
 pub(super) async fn list(State(api): State<Api>) -> Result<Json<JobList>, Problem> {
-    let reports = join_all(api.catalog().await?.jobs.keys().map(|name| api.report(name))).await;
+    let reports = join_all(api.catalog().await?.deployed_jobs().map(|(name, _)| api.report(name))).await;
     // A job that has no report has just been deleted.
-    Ok(Json(JobList { jobs: reports.into_iter().flatten().collect() }))
+    let mut jobs: Vec<_> = reports.into_iter().flatten().collect();
+    jobs.iter_mut().for_each(|job| job.sql = None);
+    Ok(Json(JobList { jobs }))
 }
 
 /// Describe a job.
@@ -142,7 +144,7 @@ pub(super) async fn delete(
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn script(body: &[u8]) -> Result<String, SqlError> {
+pub(super) fn script(body: &[u8]) -> Result<String, SqlError> {
     std::str::from_utf8(body).map(str::to_owned).map_err(|error| {
         let before = String::from_utf8_lossy(&body[..error.valid_up_to()]);
         let (line, column) =

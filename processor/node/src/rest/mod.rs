@@ -9,6 +9,7 @@ mod lifecycle;
 mod operations;
 mod parameters;
 mod problem;
+mod queries;
 mod reading;
 mod records;
 mod reports;
@@ -72,6 +73,8 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
         .route("/v1/jobs/{job}/replay", post(lifecycle::replay))
         .route("/v1/jobs/{job}/views/{view}", get(views::rows))
         .route("/v1/jobs/{job}/views/{view}/{*key}", get(views::row))
+        .route("/v1/check", post(queries::check))
+        .route("/v1/queries", post(queries::run))
         .route("/v1/savepoints", get(savepoints::list))
         .route("/v1/savepoints/{savepoint}", get(savepoints::show).put(savepoints::take).delete(savepoints::delete))
         .route("/v1/topics", get(topics::list))

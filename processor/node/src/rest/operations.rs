@@ -16,7 +16,7 @@ use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
-use super::{Api, brokers, dead_letters, jobs, lifecycle, savepoints, topics, views, why};
+use super::{Api, brokers, dead_letters, jobs, lifecycle, queries, savepoints, topics, views, why};
 use crate::catalog::JobRecord;
 use crate::job::{self, Phase, ShardStatus};
 
@@ -31,6 +31,8 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
         jobs::show,
         jobs::deploy,
         jobs::delete,
+        queries::check,
+        queries::run,
         dead_letters::list,
         why::diagnose,
         why::graph,
@@ -135,7 +137,8 @@ pub(super) async fn nodes(State(api): State<Api>) -> Result<Json<NodeList>, Prob
 pub(super) async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Problem> {
     type ByJob<M> = Family<[(&'static str, String); 1], M>;
     let survey = api.node.survey();
-    let (names, jobs): (Vec<_>, Vec<_>) = survey.catalog.jobs.clone().into_iter().unzip();
+    let (names, jobs): (Vec<_>, Vec<_>) =
+        survey.catalog.deployed_jobs().map(|(name, job)| (name.clone(), job.clone())).unzip();
     let lag_of = |(name, job): (&String, &Arc<JobRecord>)| {
         let (survey, name, job) = (survey.clone(), name.clone(), job.clone());
         tokio::time::timeout(LAG_TIMEOUT, api.blocking(move |node| job::lag(node, &survey, &name, &job)))

@@ -18,7 +18,7 @@ pub(super) struct Problem {
     title: &'static str,
     status: u16,
     /// The cause, and the fix where there is one.
-    detail: String,
+    pub(super) detail: String,
     /// Where the SQL is wrong, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u64>,
@@ -73,6 +73,7 @@ impl From<Refusal> for Problem {
                 Self::new(StatusCode::CONFLICT, format!("{refusal}: add ?replace=true to do that"))
             }
             Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, refusal),
+            Refusal::Busy(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, refusal),
             Refusal::Unavailable(_) => Self::unavailable(refusal),
         }
     }

@@ -232,7 +232,7 @@ impl Api {
     }
 
     /// Returns early if the part is revised or replaced.
-    async fn catch_up(&self, reading: &Reading) -> Result<(), Problem> {
+    pub(super) async fn catch_up(&self, reading: &Reading) -> Result<(), Problem> {
         let is_gone = |survey: &Survey| {
             let part = survey.catalog.part(&reading.ask.job, reading.generation());
             part.is_none_or(|(_, part)| part.revision != reading.record.revision)

@@ -34,6 +34,9 @@ pub(super) struct JobReport {
     parts: Vec<PartReport>,
     /// What was accepted and ignored, which state grows without bound, and the text of each `EXPLAIN`.
     notices: Vec<String>,
+    /// The script as last deployed. The list of jobs leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) sql: Option<String>,
     /// Only in the answer to a deployment: what became of each statement.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) statements: Option<Vec<Statement>>,
@@ -41,10 +44,10 @@ pub(super) struct JobReport {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct ViewReport {
-    name: String,
-    columns: Vec<String>,
+    pub(super) name: String,
+    pub(super) columns: Vec<String>,
     /// The columns that identify a row. Null where none do.
-    key: Option<Vec<String>>,
+    pub(super) key: Option<Vec<String>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,11 +108,12 @@ fn report(node: &Node, survey: &Survey, name: String, job: &JobRecord) -> JobRep
         views,
         parts: job.parts.iter().map(|part| part_report(survey, part)).collect(),
         notices: plans.first().map(|plan| plan.notices.clone()).unwrap_or_default(),
+        sql: Some(job.sql.clone()),
         statements: None,
     }
 }
 
-fn view_report(view: &View) -> ViewReport {
+pub(super) fn view_report(view: &View) -> ViewReport {
     let columns: Vec<_> = view.schema.fields().iter().map(|field| field.name().clone()).collect();
     let key = view.key.as_ref().map(|key| key.iter().map(|&column| columns[column].clone()).collect());
     ViewReport { name: view.name.clone(), columns, key }

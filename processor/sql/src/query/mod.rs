@@ -86,6 +86,10 @@ impl Planner {
         self.definitions.contains_key(name)
     }
 
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = (&String, &Definition)> {
+        self.definitions.iter()
+    }
+
     pub(crate) fn define(&mut self, name: &str, definition: Definition) {
         self.definitions.insert(name.into(), definition);
     }

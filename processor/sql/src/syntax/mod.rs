@@ -32,13 +32,16 @@ use crate::types::SqlType;
 pub(crate) struct Script {
     pub(crate) statements: Vec<Statement>,
     pub(crate) canonical_text: String,
+    /// After its last token.
+    pub(crate) end: Position,
 }
 
 pub(crate) fn parse(text: &str, notices: &mut Notices) -> Result<Script> {
     let tokens = tokens::tokenize(text, notices)?;
     let canonical_text = tokens::canonical_text(&tokens);
+    let end = tokens.last().map_or(Position::START, |last| Position::of(last.span.end));
     let statements = statement::parse_all(tokens)?;
-    Ok(Script { statements, canonical_text })
+    Ok(Script { statements, canonical_text, end })
 }
 
 #[derive(Clone, Debug)]
