@@ -38,6 +38,10 @@ pub(crate) struct Cli {
     /// What to log to standard error: off, error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info", help_heading = "Every command")]
     pub(crate) log_level: LevelFilter,
+
+    /// How log lines are written
+    #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t, help_heading = "Every command")]
+    pub(crate) log_format: crate::logging::Format,
 }
 
 #[derive(Debug, Subcommand)]

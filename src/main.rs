@@ -6,6 +6,7 @@ mod huge_pages;
 mod logging;
 mod open_files;
 mod own_processor;
+mod process_metrics;
 mod run;
 mod script;
 mod security_flags;
@@ -36,7 +37,7 @@ fn main() -> ExitCode {
         }
     };
     huge_pages::allow(!matches!(cli.command, Command::Broker(_)));
-    logging::start(cli.log_level);
+    logging::start(cli.log_level, cli.log_format);
     let outcome = match cli.command {
         Command::Demo(args) => serve::demo(args),
         Command::Dev(args) => serve::dev(args),
@@ -54,7 +55,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // Our errors carry their cause and their fix in their own text, so the chain of sources would repeat it.
         Err(error) => {
-            eprintln!("error: {error}");
+            logging::last_words(cli.log_format, &error);
             ExitCode::FAILURE
         }
     }

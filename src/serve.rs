@@ -14,7 +14,7 @@ use trift_node::{JobFile, Processor, StartError};
 
 use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, ProcessorArgs};
 use crate::script::Script;
-use crate::{open_files, own_processor, signals};
+use crate::{open_files, own_processor, process_metrics, signals};
 
 /// How long an exit waits for blocking calls that an interrupted start left behind.
 const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
@@ -100,6 +100,7 @@ struct Host {
 impl Host {
     fn new(exposure: Exposure) -> Result<Self> {
         open_files::raise_limit();
+        process_metrics::note_start();
         let runtime = Runtime::new().map_err(|cause| anyhow!("cannot start threads: {cause}"))?;
         let stop = signals::stop_request(&runtime).map_err(|cause| anyhow!("cannot listen for signals: {cause}"))?;
         Ok(Self { runtime, stop, exposure })
@@ -146,6 +147,7 @@ impl Node {
         let Some(settings) = self.broker.take() else { return self.run_processor(None, stop).await };
         let Some(started) = stop.run_until_cancelled(Broker::start(settings)).await else { return Ok(()) };
         let broker = Arc::new(started?);
+        broker.serve_host_metrics(process_metrics::text);
         tracing::info!("serving Kafka on {}", broker.kafka_addr());
         // The broker outlives the processor, which needs it to finish its last transactions.
         let outcome = tokio::select! {
@@ -170,12 +172,14 @@ impl Node {
             settings.brokers = address::from_this_machine(bound).to_string();
         }
         let scheme = if settings.http_security.tls.is_some() { "https" } else { "http" };
-        let broker_metrics = broker.map(Arc::downgrade).map(|broker| {
-            Box::new(move || broker.upgrade().map(|broker| broker.metrics_text()).unwrap_or_default()) as _
+        let watched = broker.map(Arc::downgrade).unwrap_or_default();
+        let more_metrics = Box::new(move || {
+            let of_broker = watched.upgrade().map(|broker| broker.metrics_text()).unwrap_or_default();
+            format!("{of_broker}{}", process_metrics::text())
         });
         let jobs = self.jobs.iter().map(|script| JobFile { name: script.job_name(), sql: script.sql.clone() });
         let registry = broker.map(|broker| broker.registry_routes());
-        let starting = Processor::start(settings, jobs.collect(), broker_metrics, registry);
+        let starting = Processor::start(settings, jobs.collect(), Some(more_metrics), registry);
         let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
         let processor = started.map_err(|error| explain(error, &self.jobs))?;
         if let Some(broker) = broker {

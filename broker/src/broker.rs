@@ -173,7 +173,12 @@ impl Broker {
 
     /// Prometheus text, without the closing `# EOF`.
     pub fn metrics_text(&self) -> String {
-        self.metrics.text()
+        self.metrics.text(self.node.get().and_then(Weak::upgrade).as_deref())
+    }
+
+    /// Adds the host process's Prometheus text to the broker's own `/metrics`. Only the first call counts.
+    pub fn serve_host_metrics(&self, text: fn() -> String) {
+        self.metrics.of_host.get_or_init(|| text);
     }
 
     #[cfg(all(test, target_os = "linux"))]

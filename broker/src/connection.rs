@@ -66,7 +66,7 @@ pub(crate) async fn serve(node: Arc<Node>, accepted: Connection, number: u64, li
         && error.kind() == io::ErrorKind::InvalidData
     {
         node.metrics.dropped_connections.inc();
-        tracing::warn!("closed the connection from {peer}: {error}");
+        tracing::warn!(client = %peer, "closed a connection: {error}");
     }
 }
 

@@ -14,12 +14,18 @@ const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=
 
 /// `node` is set once the data folder is claimed.
 pub(crate) fn routes(metrics: Arc<Metrics>, node: Arc<OnceLock<Weak<Node>>>) -> Router {
+    let watched = Arc::clone(&node);
+    let scrape = async move || {
+        let own = metrics.text(watched.get().and_then(Weak::upgrade).as_deref());
+        let of_host = metrics.of_host.get().map(|text| text()).unwrap_or_default();
+        ([(header::CONTENT_TYPE, OPENMETRICS)], format!("{own}{of_host}# EOF\n"))
+    };
     registry::routes(Arc::clone(&node))
         // Tools test their connection to a registry here.
         .route("/", get(async || ([(header::CONTENT_TYPE, "application/json")], "{}")))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async move || readiness(node.get().and_then(Weak::upgrade))))
-        .route("/metrics", get(async move || ([(header::CONTENT_TYPE, OPENMETRICS)], metrics.text() + "# EOF\n")))
+        .route("/metrics", get(scrape))
         .fallback(async || registry::refusal(StatusCode::NOT_FOUND, "there is no such route".to_owned()))
 }
 

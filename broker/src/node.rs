@@ -230,6 +230,10 @@ impl Node {
         own.map(str::to_owned).into_iter().chain(self.replicas.unready(MAX_REASONS)).collect()
     }
 
+    pub(crate) fn free_bytes(&self) -> Option<i64> {
+        self.host.space.free_bytes()
+    }
+
     /// Whether all the partitions of a node that stands alone serve. Damage that a read has found does not stop that.
     pub(crate) fn is_recovered(&self) -> bool {
         self.is_enrolled() && self.replicas.all_lead()

@@ -11,6 +11,7 @@ mod examples;
 mod formats;
 mod inputs;
 mod jobs;
+mod monitoring;
 mod open_windows;
 mod processors;
 mod queries;

@@ -69,6 +69,7 @@ use first_batches::FailedBatches;
 
 use crate::capacity::Tenant;
 use crate::connection::Entrance;
+use crate::metrics::Metrics;
 use crate::node::{Endpoint, Node};
 use crate::peers::NodeInfo;
 use crate::security::{Access, Operation, Resource, Session};
@@ -161,13 +162,14 @@ macro_rules! apis {
         pub(crate) const ALL: &[Api] = &[$($module::API),*];
 
         async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {
+            let stopwatch = (Arc::clone(&call.node.metrics), Instant::now());
             $(if header.api_key == $module::API.key {
                 let mut request: $module::Request = $module::API.decode(header.version, body)?;
                 let reply = match guards::screen(call, &mut request) {
                     Ok(amend) => Reply::<$module::Response>::from($module::handle(call, request).await).amended(amend),
                     Err(refusal) => refusal,
                 };
-                return Ok(encode_reply(&$module::API, header, reply));
+                return Ok(encode_reply(&$module::API, header, reply, stopwatch));
             })*
             Err(Malformed("no handler has its key"))
         }
@@ -193,7 +195,7 @@ impl Api {
         T::decode(&mut reader)
     }
 
-    fn encode(&self, version: i16, correlation_id: i32, response: &impl Wire) -> Vec<Bytes> {
+    fn encode(&self, version: i16, correlation_id: i32, response: &impl Wire) -> Writer {
         let mut writer = Writer::new(version, version >= self.flexible_from);
         correlation_id.encode(&mut writer);
         // A client reads this response before it knows what the broker speaks, so its header never changes.
@@ -201,13 +203,22 @@ impl Api {
             writer.no_tagged_fields();
         }
         response.encode(&mut writer);
-        writer.into_frame()
+        writer
     }
 }
 
-fn encode_reply<T: Wire + 'static>(api: &'static Api, header: &RequestHeader, reply: Reply<T>) -> Reply<Vec<Bytes>> {
+fn encode_reply<T: Wire + 'static>(
+    api: &'static Api,
+    header: &RequestHeader,
+    reply: Reply<T>,
+    (metrics, began): (Arc<Metrics>, Instant),
+) -> Reply<Vec<Bytes>> {
     let (version, correlation_id) = (header.version, header.correlation_id);
-    reply.map(move |response| api.encode(version, correlation_id, &response))
+    reply.map(move |response| {
+        let writer = api.encode(version, correlation_id, &response);
+        metrics.answered(api.name, began.elapsed(), writer.first_error);
+        writer.into_frame()
+    })
 }
 
 /// Whether a request may be served twice. These are the ones whose answers can be far longer than they are.
@@ -250,7 +261,7 @@ pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Repl
     node.metrics.requests.get_or_create(&[("api", api.name)]).inc();
     if !api.versions.contains(&version) {
         if api_key == api_versions::API.key {
-            return Reply::Now(api.encode(0, correlation_id, &api_versions::unsupported_version()));
+            return Reply::Now(api.encode(0, correlation_id, &api_versions::unsupported_version()).into_frame());
         }
         return Reply::Close(format!("version {version} of {} is not supported", api.name));
     }

@@ -38,7 +38,7 @@ async fn exchange(node: &Node, client: &Client, token: &[u8]) -> Option<Result<V
     timeout(MAX_ELECTION_WAIT, node.peers.liveness.until(|| node.topics.is_current().then_some(()))).await.ok()?;
     let outcome = client.session.exchange(node, token).await;
     if let Err(Refusal { message: Some(reason), .. }) = &outcome {
-        tracing::warn!("refused a login from {}: {reason}", client.peer);
+        tracing::warn!(client = %client.peer, "refused a login: {reason}");
     }
     Some(outcome)
 }

@@ -72,7 +72,7 @@ impl Tenant {
     pub(super) fn evict(&self, reason: &str) {
         self.closed.cancel();
         if self.metrics.evicted_connections.inc().is_multiple_of(EVICTIONS_PER_WARNING) {
-            tracing::warn!("closed a connection from {} for others' sake, as {reason}", self.address);
+            tracing::warn!(client = %self.address, "closed a connection for others' sake, as {reason}");
         }
     }
 

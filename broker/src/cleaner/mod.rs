@@ -115,7 +115,7 @@ impl Cleaner {
         if let Err(error) = cleaned
             && error.kind() != io::ErrorKind::Interrupted
         {
-            tracing::warn!("cannot clean partition {name}: {error}");
+            tracing::warn!(partition = %name, "cannot clean a partition: {error}");
             drop(partition);
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }

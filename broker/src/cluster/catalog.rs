@@ -67,6 +67,11 @@ impl Placement {
     pub(super) fn new(replicas: Vec<i32>, founders: Vec<ReplicaId>) -> Self {
         Self { replicas, founders, moved_from: Vec::new() }
     }
+
+    /// Whether the partition's leader has every replica that it should.
+    pub(crate) fn is_met_by(&self, claim: &crate::peers::Claim) -> bool {
+        self.replicas.iter().all(|node| claim.counts_on(*node))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -117,7 +117,7 @@ impl Controller {
                 Some(known) if known.state == NodeState::Removed && known.info.id == info.id => continue,
                 Some(known) if known.state != NodeState::Removed => known.state,
                 _ => {
-                    tracing::info!("node {} has joined the cluster", info.id.node);
+                    tracing::info!(node = info.id.node, "a node has joined the cluster");
                     NodeState::Active
                 }
             };
@@ -316,7 +316,7 @@ fn complete_removals(turn: &mut Turn<'_, Catalog>, liveness: &Liveness) -> Resul
     if turn.machine.nodes.values().any(|node| node.state == NodeState::Leaving) {
         for node in status::survey(turn.machine, liveness).nodes {
             if node.record.state == NodeState::Leaving && node.replicas == 0 {
-                tracing::info!("node {} has left the cluster", node.record.info.id.node);
+                tracing::info!(node = node.record.info.id.node, "a node has left the cluster");
                 turn.write(None, vec![NodeRecord { state: NodeState::Removed, ..node.record }.into_record()])?;
             }
         }

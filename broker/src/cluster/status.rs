@@ -44,8 +44,7 @@ pub(super) fn survey(catalog: &Catalog, liveness: &Liveness) -> ClusterStatus {
     let mut status = ClusterStatus { nodes: nodes.collect(), ..ClusterStatus::default() };
     for (id, placement) in catalog.topics.values().flat_map(|topic| topic.placements()) {
         let claimed = liveness.claimant(id);
-        let is_whole =
-            claimed.as_ref().is_some_and(|(_, claim)| placement.replicas.iter().all(|node| claim.counts_on(*node)));
+        let is_whole = claimed.as_ref().is_some_and(|(_, claim)| placement.is_met_by(claim));
         status.partitions += 1;
         status.leaderless += i32::from(claimed.is_none());
         status.under_replicated += i32::from(!is_whole);

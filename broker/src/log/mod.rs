@@ -148,10 +148,12 @@ impl Log {
         let start = self.durable_end.borrow().clone();
         let entries: Vec<_> = start.iter().flat_map(|start| queue.from(*start)).cloned().collect();
         drop(queue);
+        let began = tokio::time::Instant::now();
         let (written, folder) = (start.map(|_| self.files.append(&entries)), self.files.folder.display());
         let end = match written {
             Ok(Ok(())) => {
                 self.metrics.log_syncs.inc();
+                self.metrics.timings.syncs.observe(began.elapsed().as_secs_f64());
                 Ok(self.files.next_index())
             }
             Ok(Err(error)) if stored::is_full(&error) && !self.patience.is_cancelled() => {

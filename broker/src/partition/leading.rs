@@ -110,6 +110,7 @@ impl Partition {
     }
 
     fn begin(&self, term: Term) -> mpsc::UnboundedReceiver<Command> {
+        self.host.metrics.leader_changes.inc();
         let (proposals, receiver) = mpsc::unbounded_channel();
         let sequencer = Sequencer::new(term, &self.committed.state.lock());
         let number = self.committed.status.borrow().proven.map_or(0, |(reign, _)| reign.number + 1);

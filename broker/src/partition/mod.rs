@@ -352,7 +352,7 @@ impl Partition {
             // Its topic was deleted, or its replica moved, under the reader.
             return ErrorCode::NOT_LEADER_OR_FOLLOWER;
         }
-        tracing::error!("cannot read partition {}: {error}", self.name);
+        tracing::error!(partition = %self.name, "cannot read a partition: {error}");
         ErrorCode::KAFKA_STORAGE_ERROR
     }
 }

@@ -231,7 +231,7 @@ impl Liveness {
         let mut table = self.table.lock();
         if table.heard.get(&node).is_some_and(|heard| heard.connection == connection) {
             if table.heard.remove(&node).is_some_and(|heard| heard.presence.is_some_and(|it| !it.mood.is_stopping)) {
-                tracing::warn!("node {node} is out of touch");
+                tracing::warn!(node, "a node is out of touch");
             }
             self.upheaval(&table);
         }
@@ -247,7 +247,7 @@ impl Liveness {
         let before = heard.presence;
         heard.presence = (pulse.hears == Some(own_boot)).then(|| {
             let session = before.map(|presence| presence.session).unwrap_or_else(|| {
-                tracing::info!("node {node} is in touch");
+                tracing::info!(node, "a node is in touch");
                 table.sessions += 1;
                 table.sessions
             });

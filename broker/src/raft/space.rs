@@ -50,6 +50,11 @@ impl Space {
         self.free.fetch_sub(bytes as i64, Ordering::Relaxed);
     }
 
+    /// `None` until the disk has told.
+    pub(crate) fn free_bytes(&self) -> Option<i64> {
+        (self.reserve.load(Ordering::Relaxed) > 0).then(|| self.free.load(Ordering::Relaxed).max(0))
+    }
+
     /// Only the reserve is left, which is not for producers.
     pub(crate) fn is_low(&self) -> bool {
         self.free.load(Ordering::Relaxed) < self.reserve.load(Ordering::Relaxed) as i64

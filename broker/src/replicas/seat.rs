@@ -155,7 +155,7 @@ impl Seat {
         let reason = error.to_string();
         let before = std::mem::replace(&mut *self.state.lock(), State::Broken(reason.clone()));
         if !matches!(before, State::Broken(earlier) if earlier == reason) {
-            tracing::error!("partition {} is not running on this node: {reason}", self.name);
+            tracing::error!(partition = %self.name, "a partition is not running on this node: {reason}");
         }
         replicas.first_fault.lock().get_or_insert(error);
         replicas.host.peers.liveness.announce();
@@ -207,7 +207,7 @@ impl Seat {
         });
         retired.await?;
         if self.damage.lock().take().is_some() {
-            tracing::warn!("fetching partition {} anew from its leader", self.name);
+            tracing::warn!(partition = %self.name, "fetching a partition anew from its leader");
             replicas.host.metrics.rebuilt_replicas.inc();
         }
         Ok(())

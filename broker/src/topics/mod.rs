@@ -119,6 +119,10 @@ impl Topics {
         self.view.read().by_name.values().cloned().collect()
     }
 
+    pub(crate) fn all_with_internal(&self) -> Vec<Arc<Topic>> {
+        self.view.read().by_id.values().cloned().collect()
+    }
+
     /// Each replica on this node with its settings, those of the broker's own partitions too.
     pub(crate) fn replicas_with_settings(&self) -> Vec<(Arc<Partition>, TopicConfig)> {
         let (running, view) = (self.replicas.running(), self.view.read());

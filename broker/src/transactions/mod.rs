@@ -6,6 +6,7 @@ mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -39,6 +40,8 @@ pub(crate) struct Transactions {
     topics: Arc<Topics>,
     groups: Arc<Groups>,
     clock: Arc<dyn Clock>,
+    /// Of the open transactions, as of the last review. `i64::MAX` if there is none.
+    oldest_start_ms: AtomicI64,
 }
 
 fn store(turn: &mut Turn<'_, TransactionShard>, id: &str, change: Option<Registration>) -> Result<(), ErrorCode> {
@@ -54,7 +57,21 @@ impl Transactions {
         groups: Arc<Groups>,
     ) -> Self {
         let shards = Shards::new(env, replicas, Uuid::TRANSACTIONS, COORDINATOR_PARTITIONS);
-        Self { shards, replicas: Arc::clone(replicas), peers, topics, groups, clock: Arc::clone(&env.clock) }
+        Self {
+            shards,
+            replicas: Arc::clone(replicas),
+            peers,
+            topics,
+            groups,
+            clock: Arc::clone(&env.clock),
+            oldest_start_ms: AtomicI64::new(i64::MAX),
+        }
+    }
+
+    /// The age of the oldest open transaction that this node coordinates, or zero.
+    pub(crate) fn oldest_open(&self) -> Duration {
+        let age_ms = self.clock.unix_ms().saturating_sub(self.oldest_start_ms.load(Ordering::Relaxed));
+        Duration::from_millis(age_ms.max(0) as u64)
     }
 
     /// The partition that holds a transactional id.
@@ -224,20 +241,22 @@ impl Transactions {
 
     /// Aborts overdue transactions, forgets unused ids, and returns the ids that lack markers.
     async fn review(&self) -> BTreeSet<String> {
-        let mut unmarked = BTreeSet::new();
+        let (mut unmarked, mut oldest) = (BTreeSet::new(), i64::MAX);
         for shard in self.shards.running().await {
             let ids = shard.with(|turn| {
                 for (id, aborted) in turn.machine.expire(self.clock.unix_ms()) {
-                    tracing::info!("aborting the transaction of {id:?}, which has timed out");
+                    tracing::info!(transactional_id = id, "aborting a transaction that has timed out");
                     store(turn, &id, Some(aborted))?;
                 }
                 for id in turn.machine.unused_ids(self.clock.unix_ms()) {
                     turn.write(None, vec![(id, None)])?;
                 }
+                oldest = oldest.min(turn.machine.oldest_start_ms().unwrap_or(i64::MAX));
                 Ok(turn.machine.unmarked_ids())
             });
             unmarked.extend(ids.unwrap_or_default());
         }
+        self.oldest_start_ms.store(oldest, Ordering::Relaxed);
         unmarked
     }
 

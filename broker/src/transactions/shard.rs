@@ -286,6 +286,12 @@ impl TransactionShard {
         self.entries.iter().map(|(id, entry)| (id.clone(), entry.summary())).collect()
     }
 
+    /// When the oldest transaction opened that readers still wait for.
+    pub(super) fn oldest_start_ms(&self) -> Option<i64> {
+        let open = self.entries.values().filter(|entry| entry.stored.is_open() || entry.unmarked().is_some());
+        open.map(|entry| entry.stored.started_ms).filter(|started| *started != NEVER).min()
+    }
+
     /// Aborts the transactions whose time is up.
     pub(super) fn expire(&self, now_ms: i64) -> Vec<(String, Registration)> {
         let is_overdue = |stored: &Registration| stored.is_open() && stored.started_ms + stored.timeout_ms <= now_ms;

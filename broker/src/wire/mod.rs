@@ -103,7 +103,20 @@ macro_rules! newtypes {
         }
     )*};
 }
-newtypes!(ErrorCode, Offset, Uuid);
+newtypes!(Offset, Uuid);
+
+impl Wire for ErrorCode {
+    fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
+        Wire::decode(reader).map(Self)
+    }
+
+    fn encode(&self, writer: &mut Writer) {
+        if writer.first_error == Self::NONE {
+            writer.first_error = *self;
+        }
+        self.0.encode(writer);
+    }
+}
 
 /// Two plain fields, wherever they appear: not a nested struct with tagged fields of its own.
 impl Wire for Producer {

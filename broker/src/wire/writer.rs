@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{Width, Wire};
+use super::{ErrorCode, Width, Wire};
 
 /// Below this, copying a value costs less than another slice in a vectored write.
 const SHARE_FROM_BYTES: usize = 2048;
@@ -12,11 +12,19 @@ pub(crate) struct Writer {
     current: BytesMut,
     version: i16,
     flexible: bool,
+    /// The first that was written, however deep in the message.
+    pub(crate) first_error: ErrorCode,
 }
 
 impl Writer {
     pub(crate) fn new(version: i16, flexible: bool) -> Self {
-        Self { chunks: Vec::new(), current: BytesMut::with_capacity(256), version, flexible }
+        Self {
+            chunks: Vec::new(),
+            current: BytesMut::with_capacity(256),
+            version,
+            flexible,
+            first_error: ErrorCode::NONE,
+        }
     }
 
     pub(crate) fn version(&self) -> i16 {

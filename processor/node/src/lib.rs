@@ -10,6 +10,7 @@ mod control;
 mod crash;
 mod job;
 mod memory;
+mod metrics;
 mod names;
 mod node;
 mod processor;

@@ -15,6 +15,7 @@ use crate::cluster::{NodeReport, Peers, Survey};
 use crate::control::Control;
 use crate::job::{Part, ShardFigures, ShardStatus};
 use crate::memory::Budget;
+use crate::metrics::Tallies;
 use crate::names::Generation;
 use crate::queries::Attended;
 use crate::registry::Directory;
@@ -41,6 +42,7 @@ pub(crate) struct Node {
     /// When the disk last failed a shard.
     pub(crate) disk_failure: Mutex<Option<Instant>>,
     pub(crate) queries: Attended,
+    pub(crate) tallies: Tallies,
     /// Told whenever a survey might differ from the last.
     pub(crate) news: watch::Sender<()>,
 }

@@ -205,6 +205,7 @@ fn open(
         speed: Default::default(),
         disk_failure: Default::default(),
         queries: Default::default(),
+        tallies: Default::default(),
         news,
     };
     // The leader gives a shard to the node whose disk has most of it.

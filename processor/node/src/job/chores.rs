@@ -36,8 +36,8 @@ impl Chore {
         }
         let outcome = chore();
         match &outcome {
-            Err(error) if self.is_failing => tracing::debug!("job {job}: {error}"),
-            Err(error) => tracing::warn!("job {job}: {} for now: {error}", self.consequence),
+            Err(error) if self.is_failing => tracing::debug!(job, "{error}"),
+            Err(error) => tracing::warn!(job, "{} for now: {error}", self.consequence),
             Ok(()) => {}
         }
         (self.is_failing, self.due) = (outcome.is_err(), Instant::now() + self.interval);

@@ -59,7 +59,7 @@ pub(crate) fn steward(node: &Node, name: &str, stop: &Stop) {
         rebuilds: BTreeMap::new(),
         notices: Vec::new(),
     };
-    stop.retry(|| steward.tick().map(std::thread::park_timeout), |error| tracing::warn!("job {name}: {error}"));
+    stop.retry(|| steward.tick().map(std::thread::park_timeout), |error| tracing::warn!(job = name, "{error}"));
 }
 
 impl Steward<'_> {
@@ -75,7 +75,7 @@ impl Steward<'_> {
             if let Ok(plan) = part.plan(node)
                 && plan.notices != self.notices
             {
-                plan.notices.iter().for_each(|notice| tracing::info!("job {name}: {notice}"));
+                plan.notices.iter().for_each(|notice| tracing::info!(job = name, "{notice}"));
                 self.notices.clone_from(&plan.notices);
             }
             let standing = |status: Option<&ShardStatus>| status.map(|it| it.standing.clone()).unwrap_or_default();

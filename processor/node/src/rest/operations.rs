@@ -8,17 +8,13 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use futures::future::join_all;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use serde::Serialize;
 use utoipa::{OpenApi, ToSchema};
 
 use super::problem::Problem;
 use super::{Api, brokers, dead_letters, jobs, lifecycle, queries, savepoints, topics, views, why};
 use crate::catalog::JobRecord;
-use crate::job::{self, Phase, ShardStatus};
+use crate::job;
 
 /// A scrape must answer while the brokers do not.
 const LAG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -135,7 +131,6 @@ pub(super) async fn nodes(State(api): State<Api>) -> Result<Json<NodeList>, Prob
 /// Give metrics, in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The metrics", body = String)))]
 pub(super) async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Problem> {
-    type ByJob<M> = Family<[(&'static str, String); 1], M>;
     let survey = api.node.survey();
     let (names, jobs): (Vec<_>, Vec<_>) =
         survey.catalog.deployed_jobs().map(|(name, job)| (name.clone(), job.clone())).unzip();
@@ -144,33 +139,8 @@ pub(super) async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse,
         tokio::time::timeout(LAG_TIMEOUT, api.blocking(move |node| job::lag(node, &survey, &name, &job)))
     };
     let lags = join_all(names.iter().zip(&jobs).map(lag_of).collect::<Vec<_>>()).await;
-    let labels: Vec<_> = names.into_iter().map(|name| [("job_name", name)]).collect();
-
-    let mut registry = Registry::with_prefix("trift_job");
-    let own = survey.reports.get(&api.node.peers.own_id).cloned().unwrap_or_default();
-    let here = |job: &JobRecord, count: fn(&ShardStatus) -> u64| -> u64 {
-        job.parts.iter().filter_map(|part| own.shards.get(&part.generation)).flat_map(|it| it.values()).map(count).sum()
-    };
-    let mut count = |name, help, of_job: &dyn Fn(&JobRecord) -> u64| {
-        let family = ByJob::<Counter>::default();
-        for (job, labels) in jobs.iter().zip(&labels) {
-            family.get_or_create(labels).inc_by(of_job(job));
-        }
-        registry.register(name, help, family);
-    };
-    count("records_read", "Source records that this node has committed", &|job| here(job, |it| it.records_read));
-    count("commits", "Transactions that this node has committed", &|job| here(job, |it| it.commits));
-    count("dead_letters", "Dead letters that the job has written", &|job| survey.total(job, |it| it.dead_letters));
-    let (running, lag) = (ByJob::<Gauge>::default(), ByJob::<Gauge>::default());
-    for ((job, labels), job_lag) in jobs.iter().zip(&labels).zip(lags) {
-        running.get_or_create(labels).set((survey.phase(job) == Phase::Running).into());
-        if let Ok(Ok(Ok(offsets))) = job_lag {
-            lag.get_or_create(labels).set(offsets as i64);
-        }
-    }
-    registry.register("running", "1 while every shard of the job runs", running);
-    registry.register("lag", "Offsets not yet processed, in the source topics and between shards", lag);
-
+    let lags = lags.into_iter().map(|lag| lag.ok()?.ok()?.ok()).collect();
+    let registry = api.blocking(move |node| crate::metrics::registry(node, &survey, lags)).await?;
     let mut text = api.more_metrics.map(|more| more()).unwrap_or_default();
     prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

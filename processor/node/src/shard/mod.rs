@@ -68,13 +68,11 @@ impl std::ops::Deref for ShardContext {
     }
 }
 
-impl std::fmt::Display for Post {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "job {}, shard {}", self.part.generation.job, self.index)
-    }
-}
-
 impl Post {
+    fn job(&self) -> &str {
+        &self.part.generation.job
+    }
+
     fn count(&self) -> usize {
         self.part.shards
     }
@@ -134,13 +132,14 @@ pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
             outcome.inspect_err(|error| post.node.note_if_of_the_disk(error))
         },
         |error| {
-            tracing::warn!("{post} will start again: {error}");
+            tracing::warn!(job = post.job(), shard = post.index, "a shard will start again: {error}");
+            post.node.tallies.restarted(post.job());
             post.reset(grant, Some(error));
         },
     );
     post.reset(None, None);
     if let Err(error) = post.store().save() {
-        tracing::warn!("{post}: {error:#}");
+        tracing::warn!(job = post.job(), shard = post.index, "{error:#}");
     }
 }
 
@@ -187,13 +186,18 @@ fn restore(context: &ShardContext, stop: &Stop) -> Result<()> {
     if start == end {
         return Ok(());
     }
-    tracing::info!("{post}: replaying changelog offsets {start} to {end}");
+    tracing::info!(job = post.job(), shard = post.index, "replaying changelog offsets {start} to {end}");
     let (mut replay, mut logged) = (context.replay(changelog, start)?, Instant::now());
     while let Some(changes) = replay.next_before(end, stop)? {
         store.apply(&changes, Some(replay.position()), context.node.memory.share().unsaved)?;
         context.publish(|status| status.restored = (replay.position() - start, end - start));
         if logged.elapsed() > PROGRESS_INTERVAL {
-            tracing::info!("{post}: {}% restored", 100 * (replay.position() - start) / (end - start));
+            tracing::info!(
+                job = post.job(),
+                shard = post.index,
+                "{}% restored",
+                100 * (replay.position() - start) / (end - start)
+            );
             logged = Instant::now();
         }
         crash::point("restoring");

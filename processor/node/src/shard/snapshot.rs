@@ -76,7 +76,7 @@ fn copy(context: &ShardContext, cut: &Cut, snapshot: Snapshot) -> Result<Held> {
         if let Err(error) = &copied
             && !stop.is_asked()
         {
-            tracing::warn!("{post}: its savepoint will be taken again: {error:#}");
+            tracing::warn!(job = post.job(), shard = post.index, "the savepoint will be taken again: {error:#}");
         }
         outcome.get_or_init(|| copied.is_ok());
     };

@@ -294,6 +294,7 @@ impl<'a> Steps<'a> {
         changelog::send(&mut transaction, &context.changelog(), changes)?;
         crash::point("changelog-sent");
         let last = transaction.commit()?;
+        context.node.tallies.committed(context.job(), began.elapsed().unwrap_or_default());
         crash::point("committed");
         context.store().apply(changes, last.map(|last| last + 1), context.node.memory.share().unsaved)?;
         context.store().mark_current(began, Some(context.grant));

@@ -185,6 +185,11 @@ impl ShardStore {
         self.serving(access).is_ok()
     }
 
+    /// Without the latest changes, which are in memory and in the journal that all shards share.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        self.keyspace.disk_space()
+    }
+
     pub(crate) fn save(&self) -> Result<()> {
         self.save_locked(&mut self.recent.lock())
     }
