@@ -6,10 +6,49 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::run::sorted_rows;
 use crate::support::http::Http;
 use crate::support::process::{Process, REPOSITORY, Server, trift};
 use crate::support::{assert_mentions, eventually, eventually_equal};
+
+/// Worked out from each example's data, without Trift.
+const ANSWERS: [(&str, &[&str]); 7] = [
+    ("word_count", &["word,occurrences", "be,2", "not,2", "or,2", "see,2", "to,4"]),
+    (
+        "clicks_per_minute",
+        &[
+            "window_start,page,clicks",
+            "2026-01-01 12:00:00,home,2",
+            "2026-01-01 12:00:00,pricing,2",
+            "2026-01-01 12:01:00,home,1",
+        ],
+    ),
+    (
+        // 4,300 for 400 shares, 1,520 for 30, and 2,500 for 200.
+        "vwap",
+        &[
+            "window_start,symbol,vwap",
+            "2026-01-05 09:30:00,ACME,10.75",
+            "2026-01-05 09:30:00,BOLT,50.67",
+            "2026-01-05 09:35:00,ACME,12.50",
+        ],
+    ),
+    (
+        "sensor_averages",
+        &[
+            "sensor,window_end,average",
+            "attic,2026-01-01 08:01:00,20.5",
+            "attic,2026-01-01 08:02:00,21.5",
+            "attic,2026-01-01 08:03:00,23.5",
+            "cellar,2026-01-01 08:01:00,9.5",
+            "cellar,2026-01-01 08:02:00,9.5",
+        ],
+    ),
+    // Bob's large payment comes too late, and an ordinary one stands between Eve's two.
+    ("fraud", &["card,probes,stolen,stolen_at", "ann,2,899.00,2026-01-01 10:03:00"]),
+    // Order 3 was paid after 16 minutes, and order 4 after exactly 15.
+    ("unpaid_orders", &["id,customer", "2,bob", "3,eve"]),
+    ("revenue", &["region,revenue", "north,140.50", "south,55.25"]),
+];
 
 fn scripts_below(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -22,9 +61,10 @@ fn every_example_has_a_test_here() {
     let examples = Path::new(REPOSITORY).join("examples");
     let mut scripts = scripts_below(&examples);
     scripts.sort();
-    let tested =
-        ["demo.sql", "jobs/site.sql", "jobs/word_count.sql", "local/revenue_per_day.sql", "local/sales_per_minute.sql"];
-    assert_eq!(scripts, tested.map(|name| examples.join(name)));
+    let mut tested = ["demo.sql", "jobs/site.sql", "jobs/word_count.sql"].map(|name| examples.join(name)).to_vec();
+    tested.extend(ANSWERS.map(|(example, _)| examples.join(example).join("job.sql")));
+    tested.sort();
+    assert_eq!(scripts, tested);
 }
 
 #[test]
@@ -75,23 +115,27 @@ fn the_folder_of_jobs_runs() {
     });
 }
 
-#[test]
-fn the_csv_example_is_read_without_any_option() {
-    let mut command = trift(&["run", "examples/local/revenue_per_day.sql", "--output", "jsonl"]);
-    let rows = sorted_rows(&Process::spawn(command.current_dir(REPOSITORY)).expect_success());
-    let days: Vec<Value> = rows.iter().map(|row| json!([row["sold_on"], row["revenue"]])).collect();
-    assert_eq!(days, [json!(["2026-01-30", 1_252.5]), json!(["2026-01-31", 11.2]), json!(["2026-02-02", 7.5])]);
+fn run(example: &str, mode: &str) -> Process {
+    let script = format!("examples/{example}/job.sql");
+    Process::spawn(trift(&["run", &script, "--output", "csv", "--mode", mode]).current_dir(REPOSITORY))
 }
 
 #[test]
-fn the_local_example_drops_its_late_order_only_when_streaming() {
-    for (mode, teas) in [("batch", 2), ("streaming", 1)] {
-        let mut command = trift(&["run", "examples/local/sales_per_minute.sql", "--output", "jsonl", "--mode", mode]);
-        let mut process = Process::spawn(command.current_dir(REPOSITORY));
-        let rows = sorted_rows(&process.expect_success());
-        let sold: Vec<Value> = rows.iter().map(|row| json!([row["product"], row["sold"]])).collect();
-        assert_eq!(sold, [json!(["coffee", 2]), json!(["tea", teas]), json!(["coffee", 1])]);
-        if mode == "streaming" {
+fn each_example_gives_its_answer() {
+    for (example, answer) in ANSWERS {
+        let output = run(example, "batch").expect_success();
+        assert_eq!(output.lines().collect::<Vec<_>>(), answer, "{example}");
+    }
+}
+
+#[test]
+fn streaming_changes_no_answer_but_for_the_late_click() {
+    for (example, answer) in ANSWERS {
+        let mut process = run(example, "streaming");
+        let output = process.expect_success();
+        let expected: Vec<_> = answer.iter().map(|row| row.replace("pricing,2", "pricing,1")).collect();
+        assert_eq!(output.lines().collect::<Vec<_>>(), expected, "{example}");
+        if example == "clicks_per_minute" {
             assert_mentions(&process.stderr(), &["late rows left out: 1"]);
         }
     }

@@ -18,7 +18,7 @@ fn run(folder: &TempDir, script: &str, flags: &[&str]) -> Process {
     Process::spawn(trift(&["run", "job.sql"]).args(flags).current_dir(folder))
 }
 
-pub(crate) fn sorted_rows(jsonl: &str) -> Vec<Value> {
+fn sorted_rows(jsonl: &str) -> Vec<Value> {
     let mut lines: Vec<&str> = jsonl.lines().collect();
     lines.sort_unstable();
     lines.into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
