@@ -15,9 +15,12 @@ use trift_config::registry::RegistrySettings;
 
 use crate::admin::access::{AclAction, UserAction};
 use crate::admin::cluster::ClusterAction;
+use crate::admin::consume::ConsumeArgs;
+use crate::admin::group::GroupAction;
 use crate::admin::job::JobAction;
 use crate::admin::produce::ProduceArgs;
 use crate::admin::savepoint::SavepointAction;
+use crate::admin::topic::TopicAction;
 use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
 
 /// Up to a tebibyte, which is small enough to count in bytes.
@@ -58,6 +61,14 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Write lines to a topic, from standard input or a file
     Produce(ProduceArgs),
+    /// Print a topic's committed records, and wait for more
+    Consume(ConsumeArgs),
+    /// List, create, change and delete topics
+    #[command(subcommand)]
+    Topic(TopicAction),
+    /// Look at consumer groups, and move their offsets
+    #[command(subcommand)]
+    Group(GroupAction),
     /// Look into deployed jobs
     #[command(subcommand)]
     Job(JobAction),

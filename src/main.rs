@@ -8,6 +8,7 @@ mod open_files;
 mod own_processor;
 mod process_metrics;
 mod run;
+mod run_progress;
 mod script;
 mod security_flags;
 mod serve;
@@ -45,6 +46,9 @@ fn main() -> ExitCode {
         Command::Processor(args) => serve::processor(args),
         Command::Run(args) => run::run(&args),
         Command::Produce(args) => admin::produce::run(args),
+        Command::Consume(args) => admin::consume::run(args),
+        Command::Topic(action) => admin::topic::run(action),
+        Command::Group(action) => admin::group::run(action),
         Command::Job(action) => admin::job::run(action),
         Command::Cluster(action) => admin::cluster::run(action),
         Command::Savepoint(action) => admin::savepoint::run(action),

@@ -1,15 +1,15 @@
 //! `trift run`: a script over bounded input, with its results on standard output.
 
-use std::io;
-
 use anyhow::Result;
 use trift_local::{OutputFormat, RunError, RunOptions};
 
 use crate::cli::{Mode, Output, RunArgs};
+use crate::run_progress::WatchedOutput;
 use crate::script::Script;
 
 pub(crate) fn run(args: &RunArgs) -> Result<()> {
     let script = Script::read(&args.script)?;
+    let mut out = WatchedOutput::new();
     let options = RunOptions {
         mode: match args.mode {
             Mode::Batch => trift_local::Mode::Batch,
@@ -21,9 +21,11 @@ pub(crate) fn run(args: &RunArgs) -> Result<()> {
             Output::Csv => OutputFormat::Csv,
         },
         threads: args.threads.map(usize::from),
+        on_read: out.watcher(),
     };
 
-    let outcome = trift_local::run(&script.sql, &options, &mut io::stdout());
+    let outcome = trift_local::run(&script.sql, &options, &mut out);
+    out.end_bar();
     let report = outcome.map_err(|error| match error {
         RunError::Sql(error) => script.explain(&error),
         other => other.into(),

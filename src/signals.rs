@@ -8,6 +8,18 @@ use tokio_util::sync::CancellationToken;
 
 /// The first signal cancels the token. A second ends the process at once, which is as safe as any other crash.
 pub(crate) fn stop_request(runtime: &Runtime) -> io::Result<CancellationToken> {
+    watch(runtime, |is_repeated| match is_repeated {
+        false => tracing::info!("stopping. A second signal stops at once"),
+        true => tracing::warn!("stopping at once. The next start recovers as after a crash"),
+    })
+}
+
+/// For a command that is usually ended so.
+pub(crate) fn quiet_stop_request(runtime: &Runtime) -> io::Result<CancellationToken> {
+    watch(runtime, drop)
+}
+
+fn watch(runtime: &Runtime, announce: fn(bool)) -> io::Result<CancellationToken> {
     let _context = runtime.enter();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -19,11 +31,10 @@ pub(crate) fn stop_request(runtime: &Runtime) -> io::Result<CancellationToken> {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
+            announce(request.is_cancelled());
             if request.is_cancelled() {
-                tracing::warn!("stopping at once. The next start recovers as after a crash");
                 std::process::exit(1);
             }
-            tracing::info!("stopping. A second signal stops at once");
             request.cancel();
         }
     });

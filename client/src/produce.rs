@@ -70,34 +70,61 @@ impl ProducerContext for Tally {
     }
 }
 
-impl Produce {
-    /// Gives the number of records, once all are acknowledged. `source` names the input in messages.
-    pub fn run(&self, cluster: &Cluster, source: &str, mut input: impl BufRead) -> Result<u64> {
-        let producer = self.producer(cluster)?;
-        let (tally, mut line) = (producer.context(), Vec::new());
-        let style = ProgressStyle::with_template("{spinner} {human_pos} records, {per_sec}").to("show progress")?;
-        let progress = ProgressBar::new_spinner().with_style(style);
-        for number in (1..).take_while(|_| tally.first_failure.get().is_none()) {
+/// Takes the input of one run.
+pub struct Feed<'a> {
+    produce: &'a Produce,
+    producer: &'a ThreadedProducer<Tally>,
+}
+
+impl Feed<'_> {
+    /// `text` starts on line `number`. Gives whether all is well so far.
+    pub fn send(&mut self, number: usize, text: &[u8]) -> bool {
+        let Self { produce, producer } = self;
+        let sent = produce.parse(text).and_then(|it| it.map_or(Ok(()), |it| produce.send(producer, &it, number)));
+        sent.unwrap_or_else(|cause| producer.context().fail(number, cause));
+        producer.context().first_failure.get().is_none()
+    }
+
+    pub fn fail(&mut self, number: usize, cause: impl ToString) {
+        self.producer.context().fail(number, cause);
+    }
+
+    /// Every line of a stream, but for the first `skipped`.
+    pub fn lines(&mut self, mut input: impl BufRead, skipped: usize) {
+        let style = ProgressStyle::with_template("{spinner} {human_pos} records, {per_sec}");
+        let progress =
+            ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        let mut line = Vec::new();
+        for number in 1.. {
             line.clear();
-            let outcome = match (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
-                Ok(0) => break,
-                Ok(MAX_LINE_BYTES) => Err(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)),
-                Ok(_) if number == 1 && matches!(line[..], [0x1F, 0x8B, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => {
-                    Err("it is gzip or UTF-16, which only a file that is named may be".into())
+            match (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line) {
+                Ok(0) => return,
+                Ok(MAX_LINE_BYTES) => {
+                    return self.fail(number, format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20));
                 }
-                Ok(_) => self
-                    .parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line))
-                    .and_then(|it| it.map_or(Ok(()), |it| self.send(&producer, &it, number))),
-                Err(error) => Err(error.to_string()),
-            };
-            outcome.unwrap_or_else(|cause| tally.fail(number, cause));
+                Ok(_) if number == 1 && matches!(line[..], [0x1F, 0x8B, ..] | [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) => {
+                    return self.fail(number, "it is gzip or UTF-16, which only a file that is named may be");
+                }
+                Ok(_) => {}
+                Err(error) => return self.fail(number, error),
+            }
+            if number > skipped && !self.send(number, &line) {
+                return;
+            }
             // Nobody types this many, so the bar never disturbs a person at the keyboard.
             if number % 4096 == 0 {
-                progress.set_position(tally.written.load(Ordering::Relaxed));
+                progress.set_position(self.producer.context().written.load(Ordering::Relaxed));
             }
         }
-        let flushed = producer.flush(2 * DELIVERY_TIMEOUT);
-        progress.finish_and_clear();
+    }
+}
+
+impl Produce {
+    /// Gives the number of records, once all are acknowledged. `source` names the input in messages.
+    pub fn run(&self, cluster: &Cluster, source: &str, input: impl FnOnce(&mut Feed<'_>)) -> Result<u64> {
+        let producer = self.producer(cluster)?;
+        input(&mut Feed { produce: self, producer: &producer });
+        let (flushed, tally) = (producer.flush(2 * DELIVERY_TIMEOUT), producer.context());
         let written = tally.written.load(Ordering::Relaxed);
         if let Some((line, cause)) = tally.first_failure.get() {
             let action = format!("write line {line} of {source} to topic `{}`", self.topic);
@@ -129,6 +156,7 @@ impl Produce {
 
     /// `None` for a blank line.
     fn parse(&self, line: &[u8]) -> Result<Option<Content>, String> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         let mut content = match &self.format {

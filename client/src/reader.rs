@@ -13,10 +13,12 @@ use rdkafka::Offset;
 use rdkafka::bindings as native;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::types::{RDKafkaMessage, RDKafkaQueue, RDKafkaRespErr};
 
 use crate::admin::{offsets_in, partition_list};
 use crate::cluster::{Cluster, Context, Error, Partition, Result};
+use crate::record::Header;
 
 /// What the library allocates for each record, besides its bytes.
 const RECORD_BYTES: usize = 400;
@@ -292,6 +294,20 @@ pub struct Headers<'a> {
     list: Option<NonNull<native::rd_kafka_headers_t>>,
     next: usize,
     message: PhantomData<&'a Owned>,
+}
+
+impl<'a> Headers<'a> {
+    /// The wrapper's own way panics on a name that is not UTF-8.
+    pub(crate) fn of(message: &'a BorrowedMessage<'_>) -> Self {
+        let mut list = std::ptr::null_mut();
+        // SAFETY: as in `Message::headers`.
+        unsafe { native::rd_kafka_message_headers(message.ptr(), &mut list) };
+        Self { list: NonNull::new(list), next: 0, message: PhantomData }
+    }
+
+    pub(crate) fn copied(self) -> Vec<Header> {
+        self.map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Vec::from))).collect()
+    }
 }
 
 impl<'a> Iterator for Headers<'a> {

@@ -34,13 +34,11 @@ impl StoredRecord {
     }
 
     pub(crate) fn of(partition: &Partition, message: &Message<'_>) -> Self {
-        let headers =
-            message.headers().map(|(name, value)| (String::from_utf8_lossy(name).into(), value.map(Vec::from)));
         let content = Content {
             timestamp_ms: message.timestamp_ms(),
             key: message.key().map(Vec::from),
             value: message.value().map(Vec::from),
-            headers: headers.collect(),
+            headers: message.headers().copied(),
         };
         Self { partition: partition.clone(), offset: message.offset(), content }
     }

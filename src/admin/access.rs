@@ -15,11 +15,13 @@ use crate::security_flags::user_name;
 #[derive(Debug, Subcommand)]
 pub(crate) enum UserAction {
     /// List the users who have a password
+    #[command(after_help = "Example:\n  trift user list")]
     List(Target),
     /// Create a user, or change its password. The password comes from standard input
     #[command(after_help = "Example:\n  trift user set bob < bob.password")]
     Set(User),
     /// Delete a user's password. Its ACLs stay
+    #[command(after_help = "Example:\n  trift user delete bob")]
     Delete(User),
 }
 
@@ -35,13 +37,16 @@ pub(crate) struct User {
 #[derive(Debug, Subcommand)]
 pub(crate) enum AclAction {
     /// List every ACL
+    #[command(after_help = "Example:\n  trift acl list --output jsonl")]
     List(Target),
     /// Let a user do something
     #[command(after_help = "Example:\n  trift acl allow bob read,write topic:orders 'group:billing-*'")]
     Allow(RuleArgs),
     /// Forbid it, whatever else allows it
+    #[command(after_help = "Example:\n  trift acl deny bob read topic:salaries")]
     Deny(RuleArgs),
     /// Take back what `allow` or `deny` added with the same arguments
+    #[command(after_help = "Example:\n  trift acl remove bob read topic:salaries")]
     Remove(RuleArgs),
 }
 

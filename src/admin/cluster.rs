@@ -12,8 +12,10 @@ use super::Target;
 #[derive(Debug, Subcommand)]
 pub(crate) enum ClusterAction {
     /// Show the nodes, and how many partitions lack a leader or a replica
+    #[command(after_help = "Example:\n  trift cluster status --brokers broker-1:9092")]
     Status(Target),
     /// Move every replica off a node, which stays a member
+    #[command(after_help = "Examples:\n  trift cluster drain 3\n  trift cluster drain 3 --cancel")]
     Drain {
         #[command(flatten)]
         change: Change,
@@ -24,6 +26,7 @@ pub(crate) enum ClusterAction {
         cancel: bool,
     },
     /// Move every replica off a node, dead or alive, and end its membership
+    #[command(after_help = "Example:\n  trift cluster remove 3")]
     Remove(Change),
 }
 

@@ -2,9 +2,13 @@
 
 pub(crate) mod access;
 pub(crate) mod cluster;
+pub(crate) mod consume;
+pub(crate) mod group;
 pub(crate) mod job;
 pub(crate) mod produce;
+mod produce_file;
 pub(crate) mod savepoint;
+pub(crate) mod topic;
 
 use std::path::PathBuf;
 

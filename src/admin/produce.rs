@@ -1,25 +1,25 @@
 //! `trift produce`: its arguments and its input.
 
-use std::collections::VecDeque;
-use std::io::{self, BufReader, Read};
+use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, value_parser};
 use trift_client::{Header, InputFormat, Produce};
-use trift_connectors::LineReader;
 
 use super::Brokers;
 use super::job::RecordFormat;
+use super::produce_file::RecordFile;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  echo '{\"page\": \"home\"}' | trift produce clicks\n  \
                         trift produce clicks clicks.jsonl.gz\n  \
                         echo 'ann={\"city\": \"Oslo\"}' | trift produce people --key-separator =")]
 pub(crate) struct ProduceArgs {
+    /// The topic's name
     topic: String,
-    /// A record a line. Blank lines are skipped [default: standard input]
+    /// A record a line, a JSON object or a CSV row. Blank lines are skipped [default: standard input]
     file: Option<PathBuf>,
     /// What a line is
     #[arg(long, value_enum, default_value_t = RecordFormat::Lines, hide_env = true)]
@@ -33,6 +33,9 @@ pub(crate) struct ProduceArgs {
     /// The partition of every record [default: by its key]
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..), hide_env = true)]
     partition: Option<i32>,
+    /// Leave out the first N lines [default: a .csv or .tsv file's header and titles, or else none]
+    #[arg(long, value_name = "N", hide_env = true)]
+    skip_lines: Option<usize>,
     #[command(flatten)]
     brokers: Brokers,
 }
@@ -48,39 +51,18 @@ pub(crate) fn run(args: ProduceArgs) -> Result<()> {
     let produce = Produce { topic: args.topic, format, partition: args.partition, headers: args.header };
     let cluster = args.brokers.connect()?;
     let written = match args.file.filter(|path| path.as_os_str() != "-") {
-        None => produce.run(&cluster, "standard input", io::stdin().lock())?,
+        None => {
+            let skipped = args.skip_lines.unwrap_or(0);
+            produce.run(&cluster, "standard input", |feed| feed.lines(io::stdin().lock(), skipped))?
+        }
         Some(path) => {
-            let reader =
-                LineReader::of_lines(&path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-            produce.run(
-                &cluster,
-                &path.display().to_string(),
-                BufReader::new(PlainLines { reader, text: VecDeque::new() }),
-            )?
+            let has_keys = matches!(produce.format, InputFormat::Lines { key_separator: Some(_) });
+            let file = RecordFile::open(&path, args.skip_lines, has_keys)?;
+            produce.run(&cluster, &path.display().to_string(), |feed| file.feed(feed))?
         }
     };
     eprintln!("Records written to `{}`: {written}", produce.topic);
     Ok(())
-}
-
-/// A file's lines in UTF-8 and with LF, however it was saved.
-struct PlainLines {
-    reader: LineReader,
-    text: VecDeque<u8>,
-}
-
-impl Read for PlainLines {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.text.is_empty()
-            && let Some(chunk) = self.reader.next_chunk(1 << 20)?
-        {
-            for (_, line) in chunk.records() {
-                self.text.extend(line);
-                self.text.push_back(b'\n');
-            }
-        }
-        self.text.read(buffer)
-    }
 }
 
 fn header(text: &str) -> Result<Header, &'static str> {

@@ -10,8 +10,10 @@ use super::Brokers;
 #[derive(Debug, Subcommand)]
 pub(crate) enum SavepointAction {
     /// Copy a savepoint into a new or empty folder
+    #[command(after_help = "Example:\n  trift savepoint export monday backups/monday")]
     Export(Transfer),
     /// Store an exported folder as a savepoint, from which jobs can then start
+    #[command(after_help = "Example:\n  trift savepoint import monday backups/monday")]
     Import(Transfer),
 }
 

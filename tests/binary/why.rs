@@ -33,7 +33,7 @@ fn table(name: &str, columns: &str, options: &str) -> String {
 }
 
 /// Leaves `value` in partition 0, uncommitted.
-fn open_transaction(server: &Server, topic: &str, value: &str) -> BaseProducer {
+pub(crate) fn open_transaction(server: &Server, topic: &str, value: &str) -> BaseProducer {
     let mut config = server.kafka.config();
     config.set("transactional.id", "importer").set("transaction.timeout.ms", "600000");
     let producer: BaseProducer = config.create().unwrap();

@@ -57,6 +57,10 @@ impl Inspector {
         Ok(Self { cluster: cluster.clone(), first, addresses: BTreeMap::new(), connections: BTreeMap::new() })
     }
 
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     fn ask_any<T>(&mut self, request: &Request, read: impl FnOnce(&mut Fields<'_>) -> Option<T>) -> Attempt<T> {
         let mut connection = self.first.take().map_or_else(|| Connection::to_any(&self.cluster), Ok)?;
         let answer = connection.call(request, read)?;

@@ -11,6 +11,7 @@ use self::session::{PATIENCE, Session};
 use self::wire::{Action, Node, State, Status};
 use crate::cluster::{Cluster, Error, Result};
 use crate::listing::{OutputFormat, print};
+use crate::progress::count_bar;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -34,6 +35,7 @@ pub enum ClusterCommand {
 
 impl ClusterCommand {
     /// Writes the cluster's status after the command to `out`, and a line to `progress` for each step of a wait.
+    /// A terminal gets a bar instead.
     pub fn run(
         self,
         cluster: &Cluster,
@@ -78,6 +80,7 @@ impl Goal {
 /// Moving data takes as long as it takes, so only a cluster that has stopped answering ends the wait early.
 fn wait_for(id: i32, goal: Goal, session: &mut Session, progress: &mut impl Write) -> Result<Status> {
     let (mut shown, mut last_under_way) = (String::new(), Instant::now());
+    let bar = count_bar("Moving", 0, "replicas");
     let action = || format!("follow node {id} any further");
     loop {
         let status = session.ask(Action::Status).map_err(|error| {
@@ -96,7 +99,11 @@ fn wait_for(id: i32, goal: Goal, session: &mut Session, progress: &mut impl Writ
             return Err(Error::new(action(), "it is active again, so its drain has been cancelled"));
         }
         let line = format!("node {id} is {}: {} replicas left, {} leading", node.state, node.replicas, node.leaders);
-        if line != shown && node.state != State::Active {
+        if !bar.is_hidden() {
+            let total = bar.length().unwrap_or(0).max(node.replicas as u64);
+            bar.set_length(total);
+            bar.set_position(total - node.replicas as u64);
+        } else if line != shown && node.state != State::Active {
             // Nobody may be watching, and the change goes on regardless.
             let _ = writeln!(progress, "{line}");
             shown = line;

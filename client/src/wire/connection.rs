@@ -64,13 +64,20 @@ impl Connection {
     /// To the first of the cluster's servers that answers a request which needs a login.
     pub(crate) fn to_any(cluster: &Cluster) -> io::Result<Self> {
         let (mut failures, no_topics) = (Vec::new(), Request::plain(METADATA, 4).count(0).i8(0));
+        let mut fix = ". Check --brokers, or start a broker with `trift dev`";
         for address in cluster.servers().split(',') {
             match Self::open(cluster, address).and_then(|mut it| it.call(&no_topics, |_| Some(())).map(|()| it)) {
                 Ok(connection) => return Ok(connection),
-                Err(cause) => failures.push(format!("{address}: {cause}")),
+                Err(cause) => {
+                    // Other causes name their own fix.
+                    if matches!(cause.kind(), ErrorKind::Other) {
+                        fix = "";
+                    }
+                    failures.push(format!("{address}: {cause}"));
+                }
             }
         }
-        Err(io::Error::other(format!("no broker answers ({})", failures.join("; "))))
+        Err(io::Error::other(format!("no broker answers ({}){fix}", failures.join("; "))))
     }
 
     pub(crate) fn set_patience(&self, patience: Duration) -> io::Result<()> {

@@ -14,7 +14,7 @@ use trift_connectors::{Chunk, FileOptions, Generator, LineReader, RecordPart, So
 use trift_dataflow::{NodeId, Progress};
 use trift_sql::{Plan, PlannedSource};
 
-use crate::{Mode, RunError};
+use crate::{Mode, ReadWatcher, RunError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct PieceSize {
@@ -76,12 +76,15 @@ pub(crate) struct Input<'a> {
     piece_size: PieceSize,
     empty_folders: Vec<&'a PlannedSource>,
     cursor: Mutex<Cursor>,
+    /// With the size of all files.
+    watcher: Option<(ReadWatcher, u64)>,
 }
 
 struct Cursor {
     /// In the plan's order.
     tables: Vec<Table>,
     next_number: u64,
+    file_bytes_read: u64,
 }
 
 struct Table {
@@ -163,7 +166,18 @@ impl<'a> Input<'a> {
         let tables = plan.sources.iter().map(|source| Table::new(plan, source, mode)).collect::<Result<Vec<_>, _>>()?;
         let empty = plan.sources.iter().zip(&tables).filter(|(_, table)| table.partitions.is_empty());
         let empty_folders = empty.map(|(source, _)| source).collect();
-        Ok(Self { plan, mode, piece_size, empty_folders, cursor: Mutex::new(Cursor { tables, next_number: 0 }) })
+        let cursor = Mutex::new(Cursor { tables, next_number: 0, file_bytes_read: 0 });
+        Ok(Self { plan, mode, piece_size, empty_folders, cursor, watcher: None })
+    }
+
+    pub(crate) fn watched_by(mut self, watcher: Option<ReadWatcher>) -> Self {
+        let partitions = self.cursor.get_mut().tables.iter().flat_map(|table| &table.partitions);
+        let sizes = partitions.map(|partition| match &partition.reading {
+            Reading::File { path, .. } => path.metadata().map_or(0, |file| file.len()),
+            Reading::Generated { .. } => 0,
+        });
+        self.watcher = watcher.map(|watcher| (watcher, sizes.sum()));
+        self
     }
 
     pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
@@ -190,7 +204,12 @@ impl<'a> Input<'a> {
             let (_, _, source, index) = fronts.min()?;
             let table = &mut cursor.tables[source];
             let partition = &mut table.partitions[index];
+            let read_before = partition.reading.file_bytes_read();
             let content = partition.reading.next(self.piece_size, &self.plan.sources[source]).transpose();
+            if let Some((watcher, total)) = &self.watcher {
+                cursor.file_bytes_read += partition.reading.file_bytes_read().saturating_sub(read_before);
+                watcher(cursor.file_bytes_read, *total);
+            }
             if table.interleaves {
                 partition.reading.pause();
             }
@@ -245,6 +264,11 @@ impl Reading {
         if let Self::File { reader: Some(reader), .. } = self {
             reader.pause();
         }
+    }
+
+    /// 0 unless a file is being read.
+    fn file_bytes_read(&self) -> u64 {
+        if let Self::File { reader: Some(reader), .. } = self { reader.file_bytes_read() } else { 0 }
     }
 
     fn next(&mut self, size: PieceSize, source: &PlannedSource) -> Result<Option<Content>, RunError> {

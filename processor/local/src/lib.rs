@@ -12,6 +12,7 @@ mod tests;
 mod worker;
 
 use std::io::Write;
+use std::sync::Arc;
 use std::thread;
 
 use trift_config::job::KEY_GROUPS;
@@ -40,12 +41,16 @@ pub enum OutputFormat {
     Csv,
 }
 
-#[derive(Clone, Debug, Default)]
+/// Is told how many bytes of files have been read, and how many there are in all.
+pub type ReadWatcher = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+#[derive(Clone, Default)]
 pub struct RunOptions {
     pub mode: Mode,
     pub output: OutputFormat,
     /// `None` is one for each core.
     pub threads: Option<usize>,
+    pub on_read: Option<ReadWatcher>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,7 +82,7 @@ fn run_in_pieces(
     let most_threads = if plan.graph.depends_on_arrival_order() { 1 } else { KEY_GROUPS };
     let threads = options.threads.unwrap_or_else(cores).clamp(1, most_threads);
 
-    let input = Input::open(&plan, options.mode, piece_size)?;
+    let input = Input::open(&plan, options.mode, piece_size)?.watched_by(options.on_read.clone());
     let output = Output::open(&plan, options.output, threads, out)?;
     let tally = worker::run_all(&plan, options.output, threads, &input, &output);
     output.finish()?;

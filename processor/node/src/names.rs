@@ -30,7 +30,7 @@ pub(crate) fn check_name(of: &str, name: &str) -> Result<(), String> {
 
 /// The group whose offsets show a job's lag to Kafka's tools.
 pub(crate) fn group(job: &str) -> String {
-    format!("trift.{job}")
+    format!("{}{job}", trift_client::JOB_GROUP_PREFIX)
 }
 
 /// One life of a part of a job. A part that is rescaled, replayed or deployed anew shares nothing with its former self.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use trift_client::{Cluster, Mark};
+use trift_client::{Cluster, Mark, bytes_bar, count_bar};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -60,13 +60,16 @@ pub fn export_savepoint(cluster: Cluster, name: &str, folder: &Path) -> Result<(
     fs::create_dir_all(folder).with_context(unwritable)?;
     ensure!(fs::read_dir(folder).with_context(unwritable)?.next().is_none(), "{} is not empty", folder.display());
     let mut checksums = Vec::new();
-    for (file, image, shard) in files(savepoint) {
-        let changelog = image.generation.changelog(shard);
-        let end = control.admin.offsets(std::slice::from_ref(&changelog), Mark::HighWatermark)?[0];
+    let changelogs = Vec::from_iter(files(savepoint).map(|(_, image, shard)| image.generation.changelog(shard)));
+    let ends = control.admin.offsets(&changelogs, Mark::HighWatermark)?;
+    let bar = count_bar("Exporting", ends.iter().sum::<i64>() as u64, "records");
+    for (((file, ..), changelog), end) in files(savepoint).zip(changelogs).zip(ends) {
+        let before = bar.position();
         let mut replay = Replay::new(&control.cluster, changelog, 0, READER_BYTES)?;
         let mut out = BufWriter::new(File::create(folder.join(&file)).with_context(unwritable)?);
         out.write_all(MAGIC)?;
         while let Some(changes) = replay.next_before(end, &Stop::default())? {
+            bar.set_position(before + replay.position() as u64);
             for (key, value) in changes.iter() {
                 let lengths =
                     [key.len() as u32, value.map_or(DELETED, |value| value.len() as u32)].map(u32::to_be_bytes);
@@ -98,9 +101,11 @@ pub fn import_savepoint(cluster: Cluster, name: &str, folder: &Path) -> Result<(
         is_free && control.swap(&catalog, &Change::Savepoint(name, Some(&savepoint)))?,
         "savepoint `{name}` exists"
     );
+    let sizes = files(&savepoint).filter_map(|(file, ..)| folder.join(file).metadata().ok());
+    let bar = bytes_bar("Importing", sizes.map(|file| file.len()).sum());
     let copied = files(&savepoint).try_for_each(|(file, image, shard)| {
         control.admin.ensure_topics(&[changelog_topic(&image.generation, image.shards)])?;
-        let mut input = BufReader::new(File::open(folder.join(&file))?);
+        let mut input = BufReader::new(bar.wrap_read(File::open(folder.join(&file))?));
         let mut magic = [0; MAGIC.len()];
         ensure!(input.read_exact(&mut magic).is_ok() && magic == MAGIC, "{file} is not of this release");
         let records =

@@ -1,14 +1,28 @@
 //! Topics, groups and brokers, as the commands and the routes show them.
 
+mod commands;
+mod records;
 mod routes;
 
+use std::process::Command;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::support::eventually;
-use crate::support::process::Server;
+use crate::support::process::{Process, Server, trift};
+
+/// `line` has the arguments, none of which holds a space.
+fn command(server: &Server, line: &str) -> Command {
+    let mut command = trift(&Vec::from_iter(line.split_whitespace()));
+    command.args(["--brokers", &server.kafka.address]);
+    command
+}
+
+fn run(server: &Server, line: &str) -> Process {
+    Process::spawn(&mut command(server, line))
+}
 
 /// The only member of `group`, which has committed offset 1 of partition 0. Its client id is its protocol.
 fn member(server: &Server, group: &str, protocol: &str, topic: &str) -> BaseConsumer {

@@ -31,6 +31,11 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
+    pub(crate) fn usual(delimiter: char) -> Self {
+        let delimiter = delimiter.to_string().into_bytes().into();
+        Self { delimiter, quote: Some(b'"'), escape: None, comments: false, trims: false }
+    }
+
     pub(crate) fn new(options: &CsvOptions) -> Self {
         Self {
             delimiter: options.delimiter.to_string().into_bytes().into(),

@@ -60,7 +60,7 @@ impl Chunk {
     }
 
     /// How many lines end between the previous chunk and the next, given how many numbers the records have.
-    pub(crate) fn lines(&self, numbers: u32) -> u32 {
+    pub fn lines(&self, numbers: u32) -> u32 {
         // The next chunk starts on the line of the last document's end.
         self.line_of(numbers - u32::from(!self.documents.is_empty()))
     }

@@ -93,6 +93,37 @@ impl LineReader {
         Self::open(path, 0, &part, &FileOptions::default())
     }
 
+    /// As `of_lines`, unless the file is an array or has documents that are not one a line.
+    pub fn of_json(path: &Path) -> io::Result<Self> {
+        let mut reader = Self::of_lines(path)?;
+        reader.frame_documents();
+        Ok(reader)
+    }
+
+    /// From here on, a line break in a quoted CSV field ends no record.
+    pub fn join_quoted_lines(&mut self, delimiter: char) {
+        self.framing = Framing::Csv(Dialect::usual(delimiter));
+    }
+
+    /// Those that have been read ahead. The last may be cut short.
+    pub fn first_lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.ahead
+            .split_inclusive(|&byte| byte == self.line_end)
+            .map(|line| line.strip_suffix(b"\n").unwrap_or(line))
+            .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+    }
+
+    /// Of the file as it is stored, which may be compressed.
+    pub fn file_bytes_read(&self) -> u64 {
+        self.text.file_position()
+    }
+
+    fn frame_documents(&mut self) {
+        if json::has_documents(&self.ahead, self.line_end) {
+            self.framing = Framing::Documents { in_array: self.ahead.trim_ascii_start().starts_with(b"[") };
+        }
+    }
+
     /// `offset` is 0 or the [`Chunk::end_offset`] of an earlier reader.
     pub fn open(path: &Path, offset: u64, part: &RecordPart, options: &FileOptions) -> io::Result<Self> {
         let file = File::open(path)?;
@@ -110,9 +141,7 @@ impl LineReader {
                 reader.framing = Framing::Csv(Dialect::new(info.csv.as_ref().map_or(csv, |shape| &shape.options)));
                 reader.skipped_lines = info.csv.as_ref().map_or(0, |shape| shape.lines_above_rows);
             }
-            Format::Json(_) | Format::Debezium(_) if json::has_documents(&reader.ahead, line_end) => {
-                reader.framing = Framing::Documents { in_array: reader.ahead.trim_ascii_start().starts_with(b"[") };
-            }
+            Format::Json(_) | Format::Debezium(_) => reader.frame_documents(),
             _ => {}
         }
         if matches!(&part.format, Format::Json(json) if !json.fail_on_missing_field && !options.exact_keys) {

@@ -96,6 +96,10 @@ impl Text {
         self.check()
     }
 
+    pub(super) fn file_position(&self) -> u64 {
+        self.file.lock().position
+    }
+
     pub(super) fn close_file(&mut self) {
         let mut handle = self.file.lock();
         if handle.can_reopen {

@@ -44,7 +44,7 @@ impl Folder {
 }
 
 fn options(mode: Mode, output: OutputFormat, threads: usize) -> RunOptions {
-    RunOptions { mode, output, threads: Some(threads) }
+    RunOptions { mode, output, threads: Some(threads), on_read: None }
 }
 
 fn run_cut(script: &str, options: &RunOptions, piece: usize) -> Ran {
