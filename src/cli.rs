@@ -1,12 +1,13 @@
 //! The commands and their flags. Each long flag is also a `TRIFT_*` variable and a key of the TOML file.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
 use trift_config::broker::{BrokerSettings, limits};
@@ -20,8 +21,10 @@ use crate::admin::group::GroupAction;
 use crate::admin::job::JobAction;
 use crate::admin::produce::ProduceArgs;
 use crate::admin::savepoint::SavepointAction;
+use crate::admin::state::StateArgs;
 use crate::admin::topic::TopicAction;
 use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
+use crate::shell::SqlArgs;
 
 /// Up to a tebibyte, which is small enough to count in bytes.
 const MEMORY_MIB: RangeInclusive<u64> = 16..=1 << 20;
@@ -50,15 +53,23 @@ pub(crate) struct Cli {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run `dev` with generated events and a sample job
+    #[command(after_help = "Example:\n  trift demo")]
     Demo(DemoArgs),
     /// Run a broker and a processor in one process
+    #[command(after_help = "Examples:\n  trift dev\n  trift dev site.sql --data-dir /var/lib/trift")]
     Dev(DevArgs),
     /// Run a broker: the log that Kafka clients write and read
+    #[command(after_help = "Examples:\n  trift broker\n  \
+                            trift broker --node-id 4 --raft-addr 127.0.0.1:7004 --join 127.0.0.1:7001")]
     Broker(BrokerArgs),
     /// Run a processor: SQL jobs over a broker's topics, and the REST API
+    #[command(after_help = "Example:\n  trift processor jobs/ --brokers 127.0.0.1:9092 --http-addr 127.0.0.1:8081")]
     Processor(ProcessorArgs),
     /// Run a script over bounded input with no broker, and print each bare SELECT
+    #[command(after_help = "Examples:\n  trift run report.sql\n  trift run report.sql --mode streaming --output csv")]
     Run(RunArgs),
+    /// Run SQL on a processor, and watch each SELECT as a live table
+    Sql(SqlArgs),
     /// Write lines to a topic, from standard input or a file
     Produce(ProduceArgs),
     /// Print a topic's committed records, and wait for more
@@ -69,13 +80,15 @@ pub(crate) enum Command {
     /// Look at consumer groups, and move their offsets
     #[command(subcommand)]
     Group(GroupAction),
-    /// Look into deployed jobs
+    /// Deploy, check, steer and look into jobs
     #[command(subcommand)]
     Job(JobAction),
+    /// Show a job's views, or their rows
+    State(StateArgs),
     /// Look at a cluster of brokers, and take nodes out of it
     #[command(subcommand)]
     Cluster(ClusterAction),
-    /// Copy savepoints to and from folders
+    /// Take and delete savepoints, and copy them to and from folders
     #[command(subcommand)]
     Savepoint(SavepointAction),
     /// Manage the users who log in with a password
@@ -84,6 +97,19 @@ pub(crate) enum Command {
     /// Say who may do what
     #[command(subcommand)]
     Acl(AclAction),
+    /// Print the script with which a shell completes these commands
+    #[command(
+        after_help = "Examples:\n  trift completions bash > ~/.local/share/bash-completion/completions/trift\n  \
+                            trift completions fish > ~/.config/fish/completions/trift.fish"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics on a failed write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "trift", &mut script);
+    crate::results::unless_the_reader_left(io::stdout().write_all(&script).map_err(Into::into))
 }
 
 #[derive(Debug, Args)]
@@ -356,8 +382,6 @@ impl Exposure {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/trift.example.toml");
@@ -386,6 +410,40 @@ mod tests {
             assert!(manual.contains(&format!("`--{flag}")), "docs/settings.md lacks --{flag}");
             assert!(flag == "config" || example.contains(&format!("{} = ", flag.replace('-', "_"))), "{flag}");
         }
+    }
+
+    /// The arguments of each `trift` in a line of shell.
+    fn calls_in(line: &str) -> Vec<Vec<String>> {
+        let (mut words, mut quote) = (vec![String::new()], None);
+        for character in line.chars() {
+            match (character, quote) {
+                ('\'' | '"', None) => quote = Some(character),
+                (_, Some(open)) if character == open => quote = None,
+                (' ', None) => words.push(String::new()),
+                _ => words.last_mut().unwrap().push(character),
+            }
+        }
+        words.retain(|word| !word.is_empty());
+        let commands = words.split(|word| ["|", ">", "<"].contains(&word.as_str()));
+        commands.filter(|words| words.first().is_some_and(|first| first == "trift")).map(<[_]>::to_vec).collect()
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        let (root, mut lacking) = (Cli::command(), Vec::new());
+        let mut pending = vec![(vec!["trift"], &root)];
+        while let Some((path, command)) = pending.pop() {
+            pending.extend(command.get_subcommands().map(|it| ([&path[..], &[it.get_name()]].concat(), it)));
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let calls: Vec<_> = help.lines().flat_map(calls_in).collect();
+            for call in &calls {
+                Cli::try_parse_from(call).unwrap_or_else(|error| panic!("{call:?}: {error}"));
+            }
+            if !command.has_subcommands() && !calls.iter().any(|call| call.iter().take(path.len()).eq(&path)) {
+                lacking.push(path.join(" "));
+            }
+        }
+        assert_eq!(lacking, [""; 0]);
     }
 
     #[test]

@@ -7,11 +7,13 @@ mod logging;
 mod open_files;
 mod own_processor;
 mod process_metrics;
+mod results;
 mod run;
 mod run_progress;
 mod script;
 mod security_flags;
 mod serve;
+mod shell;
 mod signals;
 
 use std::process::ExitCode;
@@ -49,6 +51,9 @@ fn main() -> ExitCode {
         Command::Consume(args) => admin::consume::run(args),
         Command::Topic(action) => admin::topic::run(action),
         Command::Group(action) => admin::group::run(action),
+        Command::Sql(args) => shell::run(args),
+        Command::State(args) => admin::state::run(args),
+        Command::Completions { shell } => cli::print_completions(shell),
         Command::Job(action) => admin::job::run(action),
         Command::Cluster(action) => admin::cluster::run(action),
         Command::Savepoint(action) => admin::savepoint::run(action),

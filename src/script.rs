@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use trift_config::job::MAX_SCRIPT_BYTES;
-use trift_sql::SqlError;
+use trift_local::escape;
+use trift_sql::{Position, SqlError};
 use unicode_width::UnicodeWidthStr;
 
 /// How many characters of a line are shown on either side of an error. Generated SQL can be one huge line.
@@ -19,8 +20,13 @@ pub(crate) struct Script {
 
 impl Script {
     pub(crate) fn read(path: &Path) -> Result<Self> {
+        Self::read_from(path, File::open(path))
+    }
+
+    /// `path` names the source in errors.
+    pub(crate) fn read_from(path: &Path, source: io::Result<impl Read>) -> Result<Self> {
         let mut bytes = Vec::new();
-        File::open(path)
+        source
             .and_then(|file| file.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|cause| anyhow!("cannot read {}: {cause}. Name a SQL file that you can read", path.display()))?;
         if bytes.len() > MAX_SCRIPT_BYTES {
@@ -69,13 +75,21 @@ impl Script {
         let text = self.sql.lines().nth(line.saturating_sub(1) as usize).unwrap_or_default();
         let characters: Vec<char> = text.chars().collect();
         let (before, after) = characters.split_at((column.saturating_sub(1) as usize).min(characters.len()));
-        let shown = |part: &[char]| part.iter().collect::<String>().replace('\t', "    ");
+        let shown = |part: &[char]| escape(&part.iter().collect::<String>().replace('\t', "    "));
         let before = shown(&before[before.len().saturating_sub(EXCERPT_CHARS)..]);
         let after = shown(&after[..after.len().min(EXCERPT_CHARS)]);
         let margin = " ".repeat(line.to_string().len());
         let indent = " ".repeat(before.width());
-        anyhow!("{}, {error}\n {line} | {before}{after}\n {margin} | {indent}^", self.path.display())
+        // What was typed at a prompt has no path.
+        let file = if self.path.as_os_str().is_empty() { String::new() } else { format!("{}, ", self.path.display()) };
+        anyhow!("{file}{}\n {line} | {before}{after}\n {margin} | {indent}^", escape(&error.to_string()))
     }
+}
+
+/// If that is why a processor has refused a script.
+pub(crate) fn sql_error(refusal: &trift_client::Error) -> Option<SqlError> {
+    let (line, column, message) = refusal.in_script()?;
+    Some(SqlError { position: Position { line, column }, message: message.into() })
 }
 
 /// Hidden files are left out, as editors keep their locks and drafts in them.
@@ -95,8 +109,6 @@ fn scripts_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 #[cfg(test)]
 mod tests {
-    use trift_sql::Position;
-
     use super::*;
 
     fn explained(sql: &str, line: u64, column: u64) -> String {

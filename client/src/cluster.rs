@@ -119,6 +119,8 @@ impl Display for Partition {
 pub struct Error {
     action: String,
     cause: String,
+    /// The line and the column, where a processor refuses a script.
+    pub(crate) position: Option<(u64, u64)>,
 }
 
 impl Error {
@@ -129,8 +131,14 @@ impl Error {
         self.cause == Self::OUT_OF_RANGE
     }
 
+    /// The line, the column and the message of an error in a script.
+    pub fn in_script(&self) -> Option<(u64, u64, &str)> {
+        let (line, column) = self.position?;
+        Some((line, column, self.cause.strip_prefix(&format!("line {line}, column {column}: ")).unwrap_or(&self.cause)))
+    }
+
     pub(crate) fn new(action: impl Display, cause: impl Display) -> Self {
-        Self { action: action.to_string(), cause: cause.to_string() }
+        Self { action: action.to_string(), cause: cause.to_string(), position: None }
     }
 }
 

@@ -7,6 +7,7 @@ mod appender;
 mod cluster;
 mod consume;
 mod describe;
+mod events;
 mod group_offsets;
 mod groups;
 mod inspect;
@@ -35,13 +36,14 @@ pub use appender::Appender;
 pub use cluster::{Cluster, Error, Partition};
 pub use consume::{Consume, ConsumeFormat};
 pub use describe::TopicFacts;
+pub use events::{Event, Events};
 pub use group_offsets::GroupOffsets;
 pub use groups::{GroupCommand, JOB_GROUP_PREFIX, Reset};
 pub use inspect::{
     Broker, Group, GroupOffset, INTERNAL_PREFIX, Inspector, Layout, Member, Placement, Setting, Topic,
     is_internal_topic, is_topic_name,
 };
-pub use jobs::{DeadLetterQuery, JobCommand, Originals};
+pub use jobs::{DeadLetterQuery, Deployment, JobCommand, Order, Originals, SavepointCommand, ViewRead};
 pub use listing::OutputFormat;
 pub use membership::{GroupMember, Roster};
 pub use open_transactions::OpenTransaction;
@@ -51,7 +53,7 @@ pub use produce::{Feed, InputFormat, Produce};
 pub use progress::{bytes_bar, count_bar};
 pub use reader::{Fetched, Headers, Message, Reader};
 pub use record::{Content, Header, StoredRecord, header_json, spelled};
-pub use rest::Rest;
+pub use rest::{PROCESSORS_GROUP, Rest, find_processor};
 pub use scan::Scan;
 pub use topics::TopicCommand;
 pub use transaction::{OutRecord, Transaction, TransactionalWriter};

@@ -2,7 +2,7 @@
 //!
 //! librdkafka joins groups only as a consumer, and gives its leader no say, so this speaks the protocol itself.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cluster::{Cluster, Context, Error, Result};
 use crate::wire::{Connection, Fields, Request, Verdict};
@@ -12,6 +12,7 @@ const JOIN_GROUP: i16 = 11;
 const HEARTBEAT: i16 = 12;
 const LEAVE_GROUP: i16 = 13;
 const SYNC_GROUP: i16 = 14;
+const DESCRIBE_GROUPS: i16 = 15;
 
 const ILLEGAL_GENERATION: i16 = 22;
 const UNKNOWN_MEMBER_ID: i16 = 25;
@@ -21,7 +22,7 @@ const REBALANCE_IN_PROGRESS: i16 = 27;
 const PROTOCOL: &str = "trift";
 /// Tried in turn. Apache Kafka allows 6 s at least, unless it is set otherwise.
 const SESSIONS_MS: [i32; 4] = [2_000, 6_000, 10_000, 45_000];
-const REBALANCE_MS: i32 = 10_000;
+const REBALANCE: Duration = Duration::from_secs(10);
 /// Short enough to try another broker within a session.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -56,9 +57,10 @@ impl GroupMember {
     /// Waits for a rebalance to end. `None` means that it must join again.
     pub fn join(&mut self, profile: &[u8]) -> Result<Option<Roster>> {
         let session_ms = SESSIONS_MS[self.session];
-        let request = self.request(JOIN_GROUP, 2).i32(session_ms).i32(REBALANCE_MS).string(self.id.as_str());
+        let request =
+            self.request(JOIN_GROUP, 2).i32(session_ms).i32(REBALANCE.as_millis() as i32).string(self.id.as_str());
         let request = request.string(PROTOCOL).count(1).string(PROTOCOL).bytes(profile);
-        let patience = PATIENCE + Duration::from_millis(REBALANCE_MS as u64);
+        let patience = PATIENCE + REBALANCE;
         let joined = self.call(&request, patience, |fields| {
             let (generation, _protocol) = (fields.i32()?, fields.nullable_string()?);
             let (leader, id) = (fields.string()?, fields.string()?);
@@ -92,6 +94,28 @@ impl GroupMember {
     /// Ends the membership of `id`, its own or a dead predecessor's, so that the others need not wait out its session.
     pub fn dismiss(&mut self, id: &str) -> Result<()> {
         self.call(&self.request(LEAVE_GROUP, 1).string(id), PATIENCE, |_| Some(())).map(drop)
+    }
+
+    /// What each member said of itself, asked without joining. While the group rebalances it says nothing.
+    pub(crate) fn profiles(&mut self) -> Result<Vec<Vec<u8>>> {
+        let (action, deadline) = (format!("describe group `{}`", self.group), Instant::now() + REBALANCE);
+        let request = Request::plain(DESCRIBE_GROUPS, 0).count(1).string(self.group.as_str());
+        loop {
+            let profiles = self.find_coordinator(&action)?.ask(&action, &request, |fields, verdicts| {
+                let (_groups, code) = (fields.i32()?, fields.i16()?);
+                verdicts.push(Verdict(code, None));
+                let _name_state_type_and_protocol = [(); 4].map(|()| fields.nullable_string());
+                fields.list(|member| {
+                    let _id_client_and_host = [(); 3].map(|()| member.string());
+                    let (profile, _assignment) = (member.bytes()?.to_vec(), member.bytes()?);
+                    Some(profile)
+                })
+            })?;
+            if !profiles.iter().any(Vec::is_empty) || Instant::now() > deadline {
+                return Ok(profiles);
+            }
+            std::thread::sleep(PATIENCE / 10);
+        }
     }
 
     fn request(&self, key: i16, version: i16) -> Request {

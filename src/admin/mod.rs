@@ -8,6 +8,7 @@ pub(crate) mod job;
 pub(crate) mod produce;
 mod produce_file;
 pub(crate) mod savepoint;
+pub(crate) mod state;
 pub(crate) mod topic;
 
 use std::path::PathBuf;
@@ -41,20 +42,35 @@ impl Brokers {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Connecting to a processor")]
 pub(crate) struct Processor {
-    /// The REST address of any processor
-    #[arg(long, value_name = "URL", default_value_t = format!("http://{}", ProcessorSettings::default().http_addr))]
-    processor: String,
+    /// The REST address of any processor [default: one that --brokers know, or else http://127.0.0.1:8080]
+    #[arg(long, value_name = "URL")]
+    processor: Option<String>,
     /// A file with the token to show it
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Brokers to ask for a processor's address
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
+    brokers: Option<String>,
+    #[command(flatten)]
+    login: LoginFlags,
     #[command(flatten)]
     tls: TlsFlags,
 }
 
 impl Processor {
-    fn connect(self) -> Result<Rest> {
+    pub(crate) fn connect(self) -> Result<Rest> {
+        let url = match (self.processor, self.brokers) {
+            (Some(url), _) => url,
+            (None, None) => ProcessorSettings::default().http_addr,
+            (None, Some(brokers)) => {
+                let security = self.login.read(&self.tls)?;
+                // The brokers know no scheme. Where anything is encrypted, the token must not travel in the clear.
+                let scheme = if security.kind.encrypts() || security.tls.ca.is_some() { "https" } else { "http" };
+                format!("{scheme}://{}", trift_client::find_processor(&Cluster::secured(&brokers, &security)?)?)
+            }
+        };
         let token = self.token_file.map(|path| trift_trust::read_secret("--token-file", &path, 1)).transpose()?;
-        Ok(Rest::new(&self.processor, token.as_ref(), &self.tls.files())?)
+        Ok(Rest::new(&url, token.as_ref(), &self.tls.files())?)
     }
 }
 
@@ -69,7 +85,7 @@ pub(crate) struct Target {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Output {
+pub(crate) enum Output {
     Table,
     Jsonl,
 }

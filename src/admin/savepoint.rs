@@ -1,14 +1,38 @@
-//! `trift savepoint`: its arguments, and the copies that they stand for.
+//! `trift savepoint`: its arguments, and the commands that they stand for.
 
+use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Subcommand};
+use trift_client::SavepointCommand;
 
-use super::Brokers;
+use super::job::Listing;
+use super::{Brokers, Processor};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum SavepointAction {
+    /// Take a savepoint of a job, and wait until it is ready
+    #[command(after_help = "Example:\n  trift savepoint take monday --job site")]
+    Take {
+        /// The savepoint's name
+        name: String,
+        /// The job to take it of
+        #[arg(long, value_name = "NAME", hide_env = true)]
+        job: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// List the savepoints
+    #[command(after_help = "Example:\n  trift savepoint list")]
+    List(Listing),
+    /// Delete a savepoint, or call off one that is being taken
+    #[command(after_help = "Example:\n  trift savepoint delete monday")]
+    Delete {
+        name: String,
+        #[command(flatten)]
+        processor: Processor,
+    },
     /// Copy a savepoint into a new or empty folder
     #[command(after_help = "Example:\n  trift savepoint export monday backups/monday")]
     Export(Transfer),
@@ -27,8 +51,19 @@ pub(crate) struct Transfer {
     brokers: Brokers,
 }
 
+fn ask(command: SavepointCommand, processor: Processor) -> Result<()> {
+    Ok(command.run(&processor.connect()?, &mut io::stdout().lock())?)
+}
+
 pub(crate) fn run(action: SavepointAction) -> Result<()> {
     let (copy, Transfer { name, folder, brokers }): (fn(_, &_, &_) -> _, _) = match action {
+        SavepointAction::Take { name, job, listing } => {
+            return ask(SavepointCommand::Take { name, job, format: listing.output.into() }, listing.processor);
+        }
+        SavepointAction::List(Listing { output, processor }) => {
+            return ask(SavepointCommand::List { format: output.into() }, processor);
+        }
+        SavepointAction::Delete { name, processor } => return ask(SavepointCommand::Delete { name }, processor),
         SavepointAction::Export(transfer) => (trift_node::export_savepoint, transfer),
         SavepointAction::Import(transfer) => (trift_node::import_savepoint, transfer),
     };

@@ -10,6 +10,7 @@ mod dead_letters;
 mod examples;
 mod formats;
 mod inputs;
+mod job_commands;
 mod jobs;
 mod monitoring;
 mod open_windows;

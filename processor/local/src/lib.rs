@@ -22,6 +22,7 @@ use trift_sql::{Plan, PlanOptions, Target};
 pub use crate::error::RunError;
 use crate::input::{Input, PieceSize};
 use crate::output::Output;
+pub use crate::sinks::{Table, escape};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {

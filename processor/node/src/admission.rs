@@ -17,6 +17,14 @@ pub(crate) fn plan(sql: &str) -> Result<Plan, SqlError> {
     trift_sql::plan(sql, &PlanOptions { target: Target::Cluster })
 }
 
+/// Gives a job's notices, after the checks that need no processor. Any file counts as readable.
+pub fn check_job(sql: &str) -> Result<Vec<String>, SqlError> {
+    let plan = plan(sql)?;
+    let trusted_scripts = vec![plan.canonical_text.clone()];
+    Admission { brokers: String::new(), file_roots: Vec::new(), trusted_scripts }.check(&plan, &plan)?;
+    Ok([plan.notices, plan.explanations].concat())
+}
+
 impl Admission {
     pub(crate) fn admit(&self, sql: &str) -> Result<Plan, SqlError> {
         let mut plan = plan(sql)?;

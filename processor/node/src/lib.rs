@@ -25,5 +25,6 @@ mod supervisor;
 mod why;
 mod worker;
 
+pub use admission::check_job;
 pub use processor::{JobFile, Processor, StartError};
 pub use savepoint_files::{export_savepoint, import_savepoint};

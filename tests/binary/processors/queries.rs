@@ -126,6 +126,11 @@ fn a_token_is_needed_on_every_node_and_is_forwarded() {
         }
         node.http.request("POST", "/v1/jobs/site/pause").expect(403);
         node.http.request("PUT", "/v1/savepoints/monday?job=site").expect(403);
+        node.http.try_request("POST", "/v1/check", "SELECT 1").unwrap().expect(200);
+        node.http.try_request("POST", "/v1/queries", "SELECT 1").unwrap().expect(403);
+        for path in ["/v1/jobs/_query-0/views/(query)", "/v1/jobs/_query-0/why", "/internal/view?job=_query-0"] {
+            node.http.get(path).expect(403);
+        }
         for token in [None, Some("unknown-0123456789abcdef")] {
             node.http.token = token;
             for path in [

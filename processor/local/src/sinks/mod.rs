@@ -14,8 +14,7 @@ use trift_sql::{Plan, PlannedSink};
 pub(crate) use self::held::HeldRows;
 use self::part_file::PartFile;
 pub(crate) use self::render::Renderer;
-use self::table::Table;
-pub(crate) use self::table::escape;
+pub use self::table::{Table, escape};
 use crate::{OutputFormat, RunError};
 
 /// A result that waits for an earlier one goes to a temporary file beyond this.

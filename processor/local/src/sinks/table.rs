@@ -25,7 +25,7 @@ pub(super) fn write_cell(column: usize, value: Option<&[u8]>, out: &mut Vec<u8>)
 }
 
 /// Data must not be able to move the cursor, recolour the terminal or reorder the line.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() || matches!(character, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}') {
@@ -37,7 +37,7 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
-pub(super) struct Table {
+pub struct Table {
     columns: Vec<Column>,
     rows: u64,
     /// The rows that wait for the widths to be settled.
@@ -52,11 +52,31 @@ struct Column {
 
 impl Table {
     pub(super) fn new(schema: &Schema) -> Self {
-        let columns = schema.fields().iter().map(|field| {
-            let name = escape(field.name());
-            Column { width: name.width().max(1), name, flush_right: field.data_type().is_numeric() }
+        Self::of(schema.fields().iter().map(|field| (field.name(), field.data_type().is_numeric())))
+    }
+
+    /// For rows whose types show only in their values.
+    pub fn with_columns(names: &[String]) -> Self {
+        Self::of(names.iter().map(|name| (name, false)))
+    }
+
+    fn of<'a>(columns: impl Iterator<Item = (&'a String, bool)>) -> Self {
+        let columns = columns.map(|(name, flush_right)| {
+            let name = escape(name);
+            Column { width: name.width().max(1), name, flush_right }
         });
         Self { columns: columns.collect(), rows: 0, measured: String::new() }
+    }
+
+    /// Takes a row's texts, each with whether it is a number, and gives the lines that are ready.
+    pub fn add_cells<'a>(&mut self, cells: impl Iterator<Item = (&'a str, bool)>) -> String {
+        let mut row = Vec::new();
+        for (place, ((text, is_number), column)) in cells.zip(&mut self.columns).enumerate() {
+            column.flush_right |= is_number;
+            write_cell(place, Some(text.as_bytes()), &mut row);
+        }
+        row.push(b'\n');
+        self.add(&row)
     }
 
     /// Takes whole rows, and gives the lines that are ready.
@@ -79,7 +99,8 @@ impl Table {
         lines
     }
 
-    pub(super) fn finish(mut self) -> String {
+    /// The remaining lines, and the number of rows.
+    pub fn finish(mut self) -> String {
         let mut lines = String::new();
         if self.rows < MEASURED_ROWS {
             self.write_top(&mut lines);

@@ -7,14 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use trift_client::GroupMember;
+use trift_client::{GroupMember, PROCESSORS_GROUP};
 use trift_config::processor::ProcessorSettings;
 
 use crate::catalog::NodeId;
 use crate::node::Node;
 use crate::worker::Stop;
 
-const GROUP: &str = "_trift.processors";
 /// A tenth of the shortest session. It is also how soon a node hears that another has gone.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 /// A broker's failover is over before anyone need read of it.
@@ -41,7 +40,7 @@ impl Membership {
     }
 
     pub(crate) fn keep(self, node: &Node, stop: &Stop) {
-        let mut member = GroupMember::new(&node.control.cluster, GROUP);
+        let mut member = GroupMember::new(&node.control.cluster, PROCESSORS_GROUP);
         let (mut predecessor, mut is_member) = (fs::read_to_string(&self.id_file).ok(), false);
         let mut quiet_until = Instant::now() + QUIET_FAILURE;
         while !stop.is_asked() {

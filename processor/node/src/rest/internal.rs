@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 
 use super::parameters::Parameters;
@@ -38,8 +39,13 @@ pub(super) fn view_path(ask: &Ask, generation: u64, shards: &[usize]) -> String 
 }
 
 /// It ignores parameters that it does not know, which a later release may send.
-pub(super) async fn view(State(api): State<Api>, mut parameters: Parameters) -> Result<Response, Problem> {
+pub(super) async fn view(
+    State(api): State<Api>,
+    headers: HeaderMap,
+    mut parameters: Parameters,
+) -> Result<Response, Problem> {
     let (job, view) = (parameters.take("job").unwrap_or_default(), parameters.take("view").unwrap_or_default());
+    api.check_may_read(&job, &headers)?;
     let generation = parameters.take_parsed("generation", "a number", |text| text.parse::<u64>().ok())?;
     let numbers =
         |text: &str| text.split(',').map(|it| it.parse().ok()).collect::<Option<std::collections::BTreeSet<usize>>>();

@@ -8,7 +8,7 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::extract::rejection::BytesRejection;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::Response;
 use futures::stream::{self, StreamExt};
 use serde::Serialize;
@@ -24,7 +24,7 @@ use super::reading::{Ask, Reading};
 use super::reports::view_report;
 use crate::cluster::Survey;
 use crate::job::lag;
-use crate::names::Generation;
+use crate::names::{Generation, is_query};
 use crate::queries::{Composed, RunningQuery};
 
 /// It is also how soon a client that has gone is noticed.
@@ -103,6 +103,16 @@ pub(super) async fn run(
         Some((chunk, rest))
     });
     Ok(follow::respond(follow::until_the_end(events.boxed())))
+}
+
+impl Api {
+    /// A query's view may hold any topic's records, which a read token does not get.
+    pub(super) fn check_may_read(&self, job: &str, headers: &HeaderMap) -> Result<(), Problem> {
+        match is_query(job) && !self.tokens.may_administer(headers) {
+            true => Err(Problem::new(StatusCode::FORBIDDEN, "a query's result needs an admin token")),
+            false => Ok(()),
+        }
+    }
 }
 
 /// It waits without a limit, as `progress` ends a query that fails.

@@ -92,6 +92,7 @@ pub(super) async fn rows(
     mut parameters: Parameters,
 ) -> Result<Response, Problem> {
     let (Path((job, view)), credential) = (path?, headers.get(header::AUTHORIZATION).cloned());
+    api.check_may_read(&job, &headers)?;
     let ask = Ask { job, view, credential, ..Ask::take_from(&mut parameters)? };
     parameters.refuse_the_rest(
         "`where.COLUMN`, `from.COLUMN`, `to.COLUMN`, `prefix.COLUMN`, `limit`, `cursor`, `fresh`, `stale`, `open` and `follow`",
@@ -129,6 +130,7 @@ pub(super) async fn row(
     mut parameters: Parameters,
 ) -> Result<Response, Problem> {
     let (Path((job, view, key)), credential) = (path?, headers.get(header::AUTHORIZATION).cloned());
+    api.check_may_read(&job, &headers)?;
     let missing = Problem::new(StatusCode::NOT_FOUND, format!("view `{view}` has no row with that key"));
     let ask = Ask { job, view, key: Some(key), limit: 1, credential, ..Ask::take_consistency(&mut parameters)? };
     parameters.refuse_the_rest("`fresh`, `stale` and `open`")?;

@@ -74,8 +74,13 @@ pub(super) async fn graph(
     api.blocking(move |_| Json(why::graph(&evidence))).await
 }
 
-pub(super) async fn figures(State(api): State<Api>, mut parameters: Parameters) -> Json<Figures> {
-    Json(local_figures(&api.node, &parameters.take("job").unwrap_or_default()))
+pub(super) async fn figures(
+    State(api): State<Api>,
+    headers: HeaderMap,
+    mut parameters: Parameters,
+) -> Result<Json<Figures>, Problem> {
+    let job = parameters.take("job").unwrap_or_default();
+    api.check_may_read(&job, &headers).map(|()| Json(local_figures(&api.node, &job)))
 }
 
 fn local_figures(node: &Node, job: &str) -> Figures {
@@ -97,6 +102,7 @@ impl Api {
         (read, patience): (LogReader, Duration),
     ) -> Result<Evidence, Problem> {
         self.check_started()?;
+        self.check_may_read(&name, headers)?;
         // Only a job that this node has not heard of is worth a wait for the catalog.
         if !self.node.control.latest().jobs.contains_key(&name) {
             self.catalog().await?;
