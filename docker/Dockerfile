@@ -5,14 +5,18 @@
 
 # The binary links to glibc, so the runtime's must be no older than the builder's.
 ARG BUILDER_IMAGE=rust:1.95-bookworm
-ARG RUNTIME_IMAGE=debian:bookworm-slim
+ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12
+
+# The runtime has no mkdir, so its data folder is copied from here.
+FROM ${RUNTIME_IMAGE} AS skeleton
+WORKDIR /skeleton/trift
 
 FROM ${RUNTIME_IMAGE} AS runtime
-RUN mkdir -p /var/lib/trift && chown 10001:10001 /var/lib/trift
+COPY --from=skeleton --chown=10001:10001 /skeleton /var/lib/
 USER 10001:10001
 WORKDIR /var/lib/trift
 VOLUME /var/lib/trift
-# A published port cannot reach the container's loopback. Whoever runs the image must still add --insecure.
+# A published port cannot reach the container's loopback. A server therefore needs authentication, or --insecure.
 ENV TRIFT_DATA_DIR=/var/lib/trift \
     TRIFT_KAFKA_ADDR=0.0.0.0:9092 \
     TRIFT_HTTP_ADDR=0.0.0.0:8080
@@ -29,7 +33,7 @@ COPY ${BINARY} /usr/local/bin/trift
 FROM ${BUILDER_IMAGE} AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --target-dir /build
+RUN cargo build --release --locked --target-dir /build && strip /build/release/trift
 
 FROM runtime AS compiled
 COPY --from=build /build/release/trift /usr/local/bin/trift

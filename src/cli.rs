@@ -17,12 +17,15 @@ use trift_config::registry::RegistrySettings;
 use crate::admin::access::{AclAction, UserAction};
 use crate::admin::cluster::ClusterAction;
 use crate::admin::consume::ConsumeArgs;
+use crate::admin::generate::GenerateArgs;
 use crate::admin::group::GroupAction;
 use crate::admin::job::JobAction;
 use crate::admin::produce::ProduceArgs;
 use crate::admin::savepoint::SavepointAction;
 use crate::admin::state::StateArgs;
 use crate::admin::topic::TopicAction;
+use crate::gateway::GatewayArgs;
+use crate::health::HealthArgs;
 use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
 use crate::shell::SqlArgs;
 
@@ -65,6 +68,12 @@ pub(crate) enum Command {
     /// Run a processor: SQL jobs over a broker's topics, and the REST API
     #[command(after_help = "Example:\n  trift processor jobs/ --brokers 127.0.0.1:9092 --http-addr 127.0.0.1:8081")]
     Processor(ProcessorArgs),
+    /// Give processors whose addresses change one fixed REST address
+    Gateway(GatewayArgs),
+    /// Succeed if a broker or a processor is ready, as a container's health check
+    Health(HealthArgs),
+    /// Write made-up orders to a topic, at a steady rate
+    Generate(GenerateArgs),
     /// Run a script over bounded input with no broker, and print each bare SELECT
     #[command(after_help = "Examples:\n  trift run report.sql\n  trift run report.sql --mode streaming --output csv")]
     Run(RunArgs),
@@ -224,6 +233,9 @@ pub(crate) struct ProcessorArgs {
     /// Where other processors reach this one [default: its own address]
     #[arg(long, value_name = "HOST:PORT", value_parser = address::advertised)]
     pub(crate) advertise_http: Option<String>,
+    /// The name that other processors' certificates must have [default: the host that each advertises]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) peer_name: Option<String>,
     #[command(flatten)]
     pub(crate) exposure: Exposure,
     #[command(flatten)]
@@ -273,6 +285,11 @@ pub(crate) struct JobFlags {
     #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     pub(crate) replace: bool,
+    /// Deploy these files and folders whenever they change. A bad file is reported, and stops nothing
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    pub(crate) watch: bool,
 }
 
 #[derive(Debug, Args)]

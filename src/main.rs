@@ -2,6 +2,8 @@
 
 mod admin;
 mod cli;
+mod gateway;
+mod health;
 mod huge_pages;
 mod logging;
 mod open_files;
@@ -15,6 +17,7 @@ mod security_flags;
 mod serve;
 mod shell;
 mod signals;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -46,6 +49,9 @@ fn main() -> ExitCode {
         Command::Dev(args) => serve::dev(args),
         Command::Broker(args) => serve::broker(args),
         Command::Processor(args) => serve::processor(args),
+        Command::Gateway(args) => gateway::run(args),
+        Command::Health(args) => health::run(args),
+        Command::Generate(args) => admin::generate::run(args),
         Command::Run(args) => run::run(&args),
         Command::Produce(args) => admin::produce::run(args),
         Command::Consume(args) => admin::consume::run(args),

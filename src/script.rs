@@ -13,6 +13,7 @@ use unicode_width::UnicodeWidthStr;
 /// How many characters of a line are shown on either side of an error. Generated SQL can be one huge line.
 const EXCERPT_CHARS: usize = 100;
 
+#[derive(PartialEq)]
 pub(crate) struct Script {
     pub(crate) path: PathBuf,
     pub(crate) sql: String,
@@ -93,7 +94,7 @@ pub(crate) fn sql_error(refusal: &trift_client::Error) -> Option<SqlError> {
 }
 
 /// Hidden files are left out, as editors keep their locks and drafts in them.
-fn scripts_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+pub(crate) fn scripts_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in folder.read_dir()? {
         let entry = entry?;

@@ -7,13 +7,14 @@ use anyhow::{Result, anyhow};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 use trift_broker::Broker;
-use trift_config::address;
 use trift_config::broker::{BrokerSettings, OWN_PROCESSOR};
 use trift_config::processor::ProcessorSettings;
+use trift_config::{address, memory};
 use trift_node::{JobFile, Processor, StartError};
 
-use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, ProcessorArgs};
+use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, JobFlags, ProcessorArgs};
 use crate::script::Script;
+use crate::watch::Watcher;
 use crate::{open_files, own_processor, process_metrics, signals};
 
 /// How long an exit waits for blocking calls that an interrupted start left behind.
@@ -36,6 +37,7 @@ pub(crate) fn demo(args: DemoArgs) -> Result<()> {
         broker: Some(args.broker.settings(data_dir, &args.security)),
         processor: Some(args.processor.settings(data_dir, &args.security)),
         jobs: vec![Script { path: "demo.sql".into(), sql: include_str!("../examples/demo.sql").to_owned() }],
+        watcher: None,
         greeting: Some(demo_greeting),
     })
 }
@@ -58,13 +60,15 @@ Ctrl-C stops it.
 
 pub(crate) fn dev(args: DevArgs) -> Result<()> {
     let data_dir = &args.storage.data_dir;
+    let (jobs, watcher) = jobs_or_watcher(&args.jobs)?;
     Host::new(args.exposure)?.serve(Node {
         broker: Some(args.broker.settings(data_dir, &args.security)),
         processor: Some(ProcessorSettings {
             replace: args.jobs.replace,
             ..args.processor.settings(data_dir, &args.security)
         }),
-        jobs: Script::read_jobs(&args.jobs.paths)?,
+        jobs,
+        watcher,
         greeting: None,
     })
 }
@@ -75,7 +79,13 @@ pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
         ..args.broker.settings(&args.storage.data_dir, &args.security)
     };
     let settings = args.membership.added_to(settings);
-    Host::new(args.exposure)?.serve(Node { broker: Some(settings), processor: None, jobs: Vec::new(), greeting: None })
+    Host::new(args.exposure)?.serve(Node {
+        broker: Some(settings),
+        processor: None,
+        jobs: Vec::new(),
+        watcher: None,
+        greeting: None,
+    })
 }
 
 pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
@@ -83,11 +93,21 @@ pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
         brokers: args.brokers,
         kafka_security: args.login.read(&args.security.tls)?,
         advertise_http: args.advertise_http,
+        peer_name: args.peer_name,
         replace: args.jobs.replace,
         ..args.processor.settings(&args.storage.data_dir, &args.security)
     };
-    let jobs = Script::read_jobs(&args.jobs.paths)?;
-    Host::new(args.exposure)?.serve(Node { broker: None, processor: Some(settings), jobs, greeting: None })
+    let (jobs, watcher) = jobs_or_watcher(&args.jobs)?;
+    Host::new(args.exposure)?.serve(Node { broker: None, processor: Some(settings), jobs, watcher, greeting: None })
+}
+
+/// Watched files are left to the watcher from the first, so that none can fail the start.
+fn jobs_or_watcher(flags: &JobFlags) -> Result<(Vec<Script>, Option<Watcher>)> {
+    if flags.watch {
+        Ok((Vec::new(), Some(Watcher::new(flags.paths.clone(), flags.replace)?)))
+    } else {
+        Ok((Script::read_jobs(&flags.paths)?, None))
+    }
 }
 
 /// The threads that a node runs on, and its rules for listening and stopping.
@@ -127,6 +147,12 @@ impl Host {
                 processor.kafka_security = own_processor::admit(broker)?;
             }
         }
+        if let Some(bytes) = memory::available() {
+            tracing::info!("sized for CPUs: {}, memory: {} MiB", self.runtime.metrics().num_workers(), bytes >> 20);
+            if let Some(broker) = &mut node.broker {
+                broker.fit_into(if node.processor.is_some() { bytes / 2 } else { bytes });
+            }
+        }
         let outcome = self.runtime.block_on(node.run(&self.stop));
         self.runtime.shutdown_timeout(ABANDONED_WORK_WAIT);
         outcome
@@ -138,6 +164,7 @@ struct Node {
     broker: Option<BrokerSettings>,
     processor: Option<ProcessorSettings>,
     jobs: Vec<Script>,
+    watcher: Option<Watcher>,
     /// Printed once the REST API answers, given its URL.
     greeting: Option<fn(&str) -> String>,
 }
@@ -188,6 +215,9 @@ impl Node {
         tracing::info!("serving REST on {scheme}://{}", processor.http_addr());
         if let Some(greeting) = self.greeting {
             println!("{}", greeting(&format!("{scheme}://{}", address::from_this_machine(processor.http_addr()))));
+        }
+        if let Some(watcher) = self.watcher {
+            stop.run_until_cancelled(watcher.run(processor.watched_jobs())).await;
         }
         stop.cancelled().await;
         processor.shutdown().await;

@@ -44,8 +44,10 @@ pub struct BrokerSettings {
     pub listeners: Vec<ListenerSettings>,
     /// Client connections over all listeners. A further one displaces another, or is closed at once.
     pub max_connections: usize,
-    /// The size of each pool of memory in flight. No flag sets it: it is for tests, which must fill the pools.
+    /// The size of each pool of memory in flight. No flag sets it: it follows [`Self::fit_into`].
     pub pool_bytes: usize,
+    /// Batches that are decompressed at once.
+    pub decompressions: usize,
     /// For the listeners and the Raft port.
     pub tls: TlsFiles,
     pub http_security: HttpSecurity,
@@ -62,6 +64,13 @@ pub struct BrokerSettings {
 }
 
 impl BrokerSettings {
+    /// Shrinks what clients can make the broker hold: the three pools to an eighth of `bytes` each, and batches that
+    /// are being decompressed to a quarter. One such batch is always allowed.
+    pub fn fit_into(&mut self, bytes: usize) {
+        self.pool_bytes = self.pool_bytes.min(bytes / 8);
+        self.decompressions = self.decompressions.min(bytes / 4 / limits::MAX_DECOMPRESSED_BYTES).max(1);
+    }
+
     /// The one on `kafka_addr` comes first, and has an empty name.
     pub fn all_listeners(&self) -> Vec<ListenerSettings> {
         let (address, advertise) = (self.kafka_addr.clone(), self.advertise.clone());
@@ -90,6 +99,7 @@ impl Default for BrokerSettings {
             listeners: Vec::new(),
             max_connections: 10_000,
             pool_bytes: limits::POOL_BYTES,
+            decompressions: limits::CONCURRENT_DECOMPRESSIONS,
             tls: TlsFiles::default(),
             http_security: HttpSecurity::default(),
             own_processor_password: None,

@@ -6,5 +6,6 @@ pub mod credentials;
 pub mod job;
 pub mod layers;
 pub mod listener;
+pub mod memory;
 pub mod processor;
 pub mod registry;

@@ -18,6 +18,8 @@ pub struct ProcessorSettings {
     pub http_security: HttpSecurity,
     /// The `HOST:PORT` at which other processors reach this one. `None` means its own address.
     pub advertise_http: Option<String>,
+    /// The name that other processors' certificates must have. `None` asks for the host that each advertises.
+    pub peer_name: Option<String>,
     /// The folders under which deployed jobs may read files. With none, they may read no file.
     pub file_roots: Vec<PathBuf>,
     pub schema_registries: RegistrySettings,
@@ -37,6 +39,7 @@ impl Default for ProcessorSettings {
             kafka_security: ClientSecurity::default(),
             http_security: HttpSecurity::default(),
             advertise_http: None,
+            peer_name: None,
             file_roots: Vec::new(),
             schema_registries: RegistrySettings::default(),
             memory_mib: None,

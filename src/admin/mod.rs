@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod cluster;
 pub(crate) mod consume;
+pub(crate) mod generate;
 pub(crate) mod group;
 pub(crate) mod job;
 pub(crate) mod produce;

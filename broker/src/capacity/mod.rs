@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use trift_config::broker::BrokerSettings;
-use trift_config::broker::limits::{CONCURRENT_DECOMPRESSIONS, CONCURRENT_READS, MAX_STALL};
+use trift_config::broker::limits::{CONCURRENT_READS, MAX_STALL};
 
 pub(crate) use pace::Pace;
 use pool::Pools;
@@ -54,7 +54,7 @@ impl Capacity {
         let pools = Pools::new(|kind| match kind {
             Kind::Requests | Kind::LargeRequests | Kind::Responses => settings.pool_bytes,
             Kind::Reads => CONCURRENT_READS,
-            Kind::Decompressions => CONCURRENT_DECOMPRESSIONS,
+            Kind::Decompressions => settings.decompressions,
         });
         Self { max_connections: settings.max_connections, pools: Arc::new(pools), register: Arc::default(), metrics }
     }

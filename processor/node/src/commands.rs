@@ -28,6 +28,8 @@ pub(crate) enum Refusal {
     Invalid(String),
     #[error("there is no job `{0}`: GET /v1/jobs lists them")]
     NoJob(String),
+    #[error("there is no job `{0}`, as its file is not deployed: {1}")]
+    RefusedFile(String, String),
     #[error("there is no savepoint `{0}`: GET /v1/savepoints lists them")]
     NoSavepoint(String),
     #[error("{0}")]
@@ -79,6 +81,17 @@ impl Outcome {
 
 impl Node {
     pub(crate) fn deploy(&self, name: &str, deployment: &Deployment<'_>) -> Result<Outcome> {
+        self.deploy_if(name, deployment, |_| true)
+    }
+
+    /// `is_wanted` has the last word before a change is stored. It is asked after the job that the change is made from
+    /// was read, so a wish that has been overtaken cannot undo a later one.
+    pub(crate) fn deploy_if(
+        &self,
+        name: &str,
+        deployment: &Deployment<'_>,
+        mut is_wanted: impl FnMut(&Outcome) -> bool,
+    ) -> Result<Outcome> {
         loop {
             let catalog = self.control.current()?;
             let stored = catalog.jobs.get(name);
@@ -103,7 +116,7 @@ impl Node {
             if !is_same {
                 check_size(&catalog, name, &job)?;
             }
-            if is_same || deployment.dry_run {
+            if is_same || deployment.dry_run || !is_wanted(&outcome) {
                 return Ok(outcome);
             }
             if !deployment.replace {

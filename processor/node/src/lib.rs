@@ -22,9 +22,11 @@ mod savepoint_files;
 mod shard;
 mod store;
 mod supervisor;
+mod watched;
 mod why;
 mod worker;
 
 pub use admission::check_job;
 pub use processor::{JobFile, Processor, StartError};
 pub use savepoint_files::{export_savepoint, import_savepoint};
+pub use watched::{FileOutcome, WatchedJobs};

@@ -1,8 +1,8 @@
 //! The node's one memory budget, and each shard's share of it.
 
-use std::fs;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use trift_config::memory::available;
 
 const MIB: usize = 1 << 20;
 
@@ -48,22 +48,4 @@ impl Budget {
             step: (bytes / 64).clamp(MIB / 4, 32 * MIB),
         }
     }
-}
-
-/// The least of the machine's memory and the limits of the process's control groups, of either version.
-fn available() -> Option<usize> {
-    let memory = fs::read_to_string("/proc/meminfo").ok()?;
-    let kib: usize = memory.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let mut least = kib << 10;
-    for line in groups.lines() {
-        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-            _ => continue,
-        };
-        let limit = |group| fs::read_to_string(Path::new(root).join(group).join(file)).ok()?.trim().parse().ok();
-        least = Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).fold(least, usize::min);
-    }
-    Some(least)
 }

@@ -43,6 +43,8 @@ pub(crate) struct Node {
     pub(crate) disk_failure: Mutex<Option<Instant>>,
     pub(crate) queries: Attended,
     pub(crate) tallies: Tallies,
+    /// By job, why the watched file of that name is not deployed.
+    pub(crate) refused_files: Mutex<BTreeMap<String, String>>,
     /// Told whenever a survey might differ from the last.
     pub(crate) news: watch::Sender<()>,
 }
@@ -94,6 +96,7 @@ impl Node {
 
     fn report_on(&self, shards: impl RangeBounds<(Generation, usize)>) -> NodeReport {
         let mut report = NodeReport { node: self.peers.own_id, speed: *self.speed.lock(), ..NodeReport::default() };
+        report.refused_files = self.refused_files.lock().clone();
         for ((generation, index), shard) in self.shards.lock().range(shards) {
             let status = shard.status.lock().clone();
             let status =

@@ -27,6 +27,7 @@ use crate::registry::Directory;
 use crate::rest::{self, MetricsSource};
 use crate::store::LocalState;
 use crate::supervisor::supervise;
+use crate::watched::WatchedJobs;
 use crate::worker::{Stop, Worker};
 
 /// A stop that takes longer is cut short. That loses nothing: the next start goes on from the last commit.
@@ -75,6 +76,7 @@ fn other(error: impl std::fmt::Display) -> StartError {
 
 /// Dropping it asks its threads to stop, without waiting.
 pub struct Processor {
+    node: Arc<Node>,
     http_addr: SocketAddr,
     http: JoinHandle<()>,
     stop_http: DropGuard,
@@ -127,11 +129,15 @@ impl Processor {
         while node.peers.members().is_empty() {
             news.changed().await.map_err(other)?;
         }
-        Ok(Self { http_addr, http, stop_http, workers: [working, vec![member], vec![follower]] })
+        Ok(Self { node, http_addr, http, stop_http, workers: [working, vec![member], vec![follower]] })
     }
 
     pub fn http_addr(&self) -> SocketAddr {
         self.http_addr
+    }
+
+    pub fn watched_jobs(&self) -> WatchedJobs {
+        WatchedJobs(self.node.clone())
     }
 
     /// Lets each shard commit the step that it is in, and hands the shards over to the other nodes.
@@ -194,7 +200,7 @@ fn open(
     let cluster = Cluster::secured(&settings.brokers, &settings.kafka_security).map_err(other)?;
     let node = Node {
         control: Arc::new(Control::new(cluster, news.clone()).map_err(other)?),
-        peers: Peers::new(&settings.http_security, tokens, news.clone()).map_err(other)?,
+        peers: Peers::new(settings, tokens, news.clone()).map_err(other)?,
         admission,
         state,
         memory,
@@ -206,6 +212,7 @@ fn open(
         disk_failure: Default::default(),
         queries: Default::default(),
         tallies: Default::default(),
+        refused_files: Default::default(),
         news,
     };
     // The leader gives a shard to the node whose disk has most of it.

@@ -1,7 +1,7 @@
 //! Keeps the node in the processors' group.
 
 use std::fs;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -30,16 +30,21 @@ pub(crate) struct Member {
 pub(crate) struct Membership {
     advertised: Option<String>,
     bound: SocketAddr,
+    /// A broker's address, kept so that no heartbeat waits for a name to be resolved.
+    landmark: Option<SocketAddr>,
+    /// This node's address on the way there, when it last joined.
+    facing: Option<IpAddr>,
     /// Holds the member id of the last process in this folder. The folder's lock shows that one to be dead.
     id_file: PathBuf,
 }
 
 impl Membership {
     pub(crate) fn new(settings: &ProcessorSettings, bound: SocketAddr) -> Self {
-        Self { advertised: settings.advertise_http.clone(), bound, id_file: settings.data_dir.join("member") }
+        let id_file = settings.data_dir.join("member");
+        Self { advertised: settings.advertise_http.clone(), bound, landmark: None, facing: None, id_file }
     }
 
-    pub(crate) fn keep(self, node: &Node, stop: &Stop) {
+    pub(crate) fn keep(mut self, node: &Node, stop: &Stop) {
         let mut member = GroupMember::new(&node.control.cluster, PROCESSORS_GROUP);
         let (mut predecessor, mut is_member) = (fs::read_to_string(&self.id_file).ok(), false);
         let mut quiet_until = Instant::now() + QUIET_FAILURE;
@@ -49,7 +54,7 @@ impl Membership {
                 Some(id) if !id.is_empty() && id.len() < 256 => {
                     member.dismiss(id).map(|()| false).map_err(Into::into).inspect(|_| predecessor = None)
                 }
-                _ if is_member => member.heartbeat().map_err(Into::into),
+                _ if is_member && !self.has_moved() => member.heartbeat().map_err(Into::into),
                 _ => self.join(node, &mut member),
             };
             match outcome {
@@ -73,7 +78,7 @@ impl Membership {
         }
     }
 
-    fn join(&self, node: &Node, member: &mut GroupMember) -> Result<bool> {
+    fn join(&mut self, node: &Node, member: &mut GroupMember) -> Result<bool> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let own = Member { id: node.peers.own_id, address: self.address(node.control.cluster.servers()), cores };
         let Some(roster) = member.join(&serde_json::to_vec(&own)?)? else { return Ok(false) };
@@ -91,14 +96,27 @@ impl Membership {
     }
 
     /// A port that listens on every address is reached at the one that faces the brokers.
-    fn address(&self, brokers: &str) -> String {
-        let facing = |broker: &str| {
-            let socket = UdpSocket::bind((self.bound.ip(), 0)).ok()?;
-            socket.connect(broker).and_then(|()| socket.local_addr()).ok()
-        };
-        self.advertised.clone().unwrap_or_else(|| {
-            let found = self.bound.ip().is_unspecified().then(|| brokers.split(',').find_map(facing)).flatten();
-            SocketAddr::new(found.unwrap_or(self.bound).ip().to_canonical(), self.bound.port()).to_string()
-        })
+    fn address(&mut self, brokers: &str) -> String {
+        if let Some(advertised) = &self.advertised {
+            return advertised.clone();
+        }
+        if self.bound.ip().is_unspecified() {
+            let known = self.landmark.and_then(|landmark| self.route_to(landmark));
+            let route = known.or_else(|| brokers.split(',').find_map(|broker| self.route_to(broker)));
+            (self.facing, self.landmark) = (route.map(|(own, _)| own), route.map(|(_, it)| it).or(self.landmark));
+        }
+        SocketAddr::new(self.facing.unwrap_or(self.bound.ip()).to_canonical(), self.bound.port()).to_string()
+    }
+
+    /// As a container does that is put back on its network.
+    fn has_moved(&self) -> bool {
+        self.landmark.and_then(|landmark| self.route_to(landmark)).is_some_and(|(own, _)| Some(own) != self.facing)
+    }
+
+    /// Both ends. It sends nothing.
+    fn route_to(&self, broker: impl ToSocketAddrs) -> Option<(IpAddr, SocketAddr)> {
+        let socket = UdpSocket::bind((self.bound.ip(), 0)).ok()?;
+        socket.connect(broker).ok()?;
+        Some((socket.local_addr().ok()?.ip(), socket.peer_addr().ok()?))
     }
 }

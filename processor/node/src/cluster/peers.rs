@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use trift_config::credentials::HttpSecurity;
-use trift_trust::{HttpClient, Tokens, http_client};
+use trift_config::processor::ProcessorSettings;
+use trift_trust::{HttpClient, Tokens, http_client_for};
 
 use super::{Member, NodeReport};
 use crate::catalog::NodeId;
@@ -44,10 +44,11 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(crate) fn new(security: &HttpSecurity, tokens: &Tokens, news: watch::Sender<()>) -> Result<Self> {
+    pub(crate) fn new(settings: &ProcessorSettings, tokens: &Tokens, news: watch::Sender<()>) -> Result<Self> {
+        let security = &settings.http_security;
         Ok(Self {
             own_id: rand::random(),
-            client: http_client(security.tls.as_ref(), POLL_TIMEOUT)?,
+            client: http_client_for(settings.peer_name.as_deref(), security.tls.as_ref(), POLL_TIMEOUT)?,
             scheme: if security.tls.is_some() { "https" } else { "http" },
             own_token: tokens.own(),
             members: Default::default(),

@@ -17,6 +17,8 @@ pub(crate) struct NodeReport {
     pub(crate) speed: Option<f64>,
     /// The generations that it may not run, as it lacks their file root or its disk fails.
     pub(crate) refused: BTreeSet<u64>,
+    /// By job, why the file that it watches is not deployed.
+    pub(crate) refused_files: BTreeMap<String, String>,
     /// By generation and shard.
     pub(crate) shards: BTreeMap<u64, BTreeMap<usize, ShardStatus>>,
 }
@@ -31,6 +33,11 @@ pub(crate) struct Survey {
 impl Survey {
     pub(crate) fn address(&self, node: NodeId) -> Option<&str> {
         self.members.iter().find(|member| member.id == node).map(|member| member.address.as_str())
+    }
+
+    /// By job, why its watched file is not deployed.
+    pub(crate) fn refused_files(&self) -> BTreeMap<&String, &String> {
+        self.reports.values().flat_map(|report| &report.refused_files).collect()
     }
 
     pub(crate) fn status_at(&self, node: NodeId, generation: u64, shard: usize) -> Option<&ShardStatus> {

@@ -13,7 +13,7 @@ mod steward;
 mod topology;
 
 pub(crate) use self::catch_up::{CatchUp, lag};
-pub(crate) use self::edit::{Base, Statement, edit};
+pub(crate) use self::edit::{Base, Fate, Statement, edit};
 pub(crate) use self::figures::{Intake, OperatorFigures, PartitionFigures, ShardFigures, SourceFigures, Time};
 pub(crate) use self::part::{Part, source_partitions};
 pub(crate) use self::status::{CutProgress, Lull, Phase, Quiet, ShardStatus, Standing};

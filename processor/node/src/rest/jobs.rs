@@ -1,5 +1,6 @@
 //! Deploying, describing and deleting jobs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Json;
@@ -27,6 +28,9 @@ use crate::names::check_name;
 #[derive(Serialize, ToSchema)]
 pub(super) struct JobList {
     jobs: Vec<JobReport>,
+    /// By job, why its watched file is not deployed. Absent if all are.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    refused_files: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -45,7 +49,9 @@ pub(super) async fn list(State(api): State<Api>) -> Result<Json<JobList>, Proble
     // A job that has no report has just been deleted.
     let mut jobs: Vec<_> = reports.into_iter().flatten().collect();
     jobs.iter_mut().for_each(|job| job.sql = None);
-    Ok(Json(JobList { jobs }))
+    let survey = api.node.survey();
+    let refused_files = survey.refused_files().into_iter().map(|(job, why)| (job.clone(), why.clone())).collect();
+    Ok(Json(JobList { jobs, refused_files }))
 }
 
 /// Describe a job.

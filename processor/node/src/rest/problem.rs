@@ -68,7 +68,9 @@ impl From<Refusal> for Problem {
         match refusal {
             Refusal::Sql(error) => error.into(),
             Refusal::Invalid(_) => Self::bad_request(refusal),
-            Refusal::NoJob(_) | Refusal::NoSavepoint(_) => Self::new(StatusCode::NOT_FOUND, refusal),
+            Refusal::NoJob(_) | Refusal::RefusedFile(..) | Refusal::NoSavepoint(_) => {
+                Self::new(StatusCode::NOT_FOUND, refusal)
+            }
             Refusal::NeedsReplace(_) => {
                 Self::new(StatusCode::CONFLICT, format!("{refusal}: add ?replace=true to do that"))
             }

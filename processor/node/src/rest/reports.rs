@@ -32,7 +32,8 @@ pub(super) struct JobReport {
     views: Vec<ViewReport>,
     /// One for each deployment whose statements still run.
     parts: Vec<PartReport>,
-    /// What was accepted and ignored, which state grows without bound, and the text of each `EXPLAIN`.
+    /// Why its watched file is not deployed, what was accepted and ignored, which state grows without bound, and the text
+    /// of each `EXPLAIN`.
     notices: Vec<String>,
     /// The script as last deployed. The list of jobs leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,7 +70,10 @@ impl Api {
         let name = name.to_owned();
         self.command(move |node| {
             let survey = node.survey();
-            let job = survey.catalog.jobs.get(&name).ok_or_else(|| Refusal::NoJob(name.clone()))?;
+            let job = survey.catalog.jobs.get(&name).ok_or_else(|| match survey.refused_files().remove(&name) {
+                Some(reason) => Refusal::RefusedFile(name.clone(), reason.clone()),
+                None => Refusal::NoJob(name.clone()),
+            })?;
             Ok(report(node, &survey, name, job))
         })
         .await
@@ -96,6 +100,7 @@ fn report(node: &Node, survey: &Survey, name: String, job: &JobRecord) -> JobRep
     }
     let is_restoring = survey.shards(job).flatten().any(|shard| shard.phase == Phase::Restoring);
     let (read, total) = (survey.total(job, |it| it.restored.0 as u64), survey.total(job, |it| it.restored.1 as u64));
+    let refusal = survey.refused_files().remove(&name).map(|reason| format!("its file is not deployed: {reason}"));
     JobReport {
         lag: job::lag(node, survey, &name, job).ok(),
         name,
@@ -107,7 +112,7 @@ fn report(node: &Node, survey: &Survey, name: String, job: &JobRecord) -> JobRep
         pending: pending(job),
         views,
         parts: job.parts.iter().map(|part| part_report(survey, part)).collect(),
-        notices: plans.first().map(|plan| plan.notices.clone()).unwrap_or_default(),
+        notices: refusal.into_iter().chain(plans.iter().take(1).flat_map(|plan| plan.notices.clone())).collect(),
         sql: Some(job.sql.clone()),
         statements: None,
     }
