@@ -15,6 +15,13 @@ x-container: &container
   security_opt: ["no-new-privileges:true"]
   # Docker passes a stopped container's name on to the host's resolver, which may be slow to deny it.
   dns_opt: ["timeout:1", "attempts:1"]
+  # A container that is cut off closes no connection. With these its peers give up on one in about 5 s.
+  sysctls:
+    net.ipv4.tcp_keepalive_time: 2
+    net.ipv4.tcp_keepalive_intvl: 1
+    net.ipv4.tcp_keepalive_probes: 3
+    net.ipv4.tcp_retries2: 4
+    net.ipv4.tcp_syn_retries: 1
   cpus: 1
   mem_limit: 256m
   logging:

@@ -58,6 +58,9 @@ impl Cluster {
             .set("bootstrap.servers", &self.servers)
             .set("client.id", "trift")
             .set("socket.nagle.disable", "true")
+            // A broker that is cut off closes nothing, and clients look for its successor only once they give up on it.
+            .set("socket.keepalive.enable", "true")
+            .set("socket.connection.setup.timeout.ms", "5000")
             .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "500")
             .set("retry.backoff.ms", "20")

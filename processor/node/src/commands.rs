@@ -54,6 +54,8 @@ pub(crate) struct Deployment<'a> {
 
 pub(crate) struct Outcome {
     pub(crate) is_new: bool,
+    /// The job already has this script.
+    pub(crate) is_same: bool,
     /// A savepoint takes the place of a job that exists.
     pub(crate) overwrites: bool,
     pub(crate) statements: Vec<Statement>,
@@ -112,7 +114,7 @@ impl Node {
             if deployment.savepoint.is_some() {
                 job.parts.iter_mut().for_each(|part| part.shards = job.shards);
             }
-            let outcome = Outcome { is_new: stored.is_none(), overwrites, statements, notices: plan.notices };
+            let outcome = Outcome { is_new: stored.is_none(), is_same, overwrites, statements, notices: plan.notices };
             if !is_same {
                 check_size(&catalog, name, &job)?;
             }

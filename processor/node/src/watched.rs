@@ -29,21 +29,23 @@ impl WatchedJobs {
         if let Err(rule) = check_name("job", &file.name) {
             return FileOutcome::Refused(format!("{rule}. Rename the file"));
         }
-        let (deployment, mut was_due) = (Deployment { sql: &file.sql, replace, dry_run: false, savepoint: None }, None);
+        let (deployment, mut was_due) =
+            (Deployment { sql: &file.sql, replace, dry_run: false, savepoint: None }, false);
         let outcome = self.0.deploy_if(&file.name, &deployment, |outcome| {
             let ends_a_statement = outcome.statements.iter().any(|it| it.fate == Fate::Dropped || it.harm.is_some());
-            *was_due.insert(is_due(ends_a_statement))
+            was_due = is_due(ends_a_statement);
+            was_due
         });
-        match (outcome, was_due) {
-            (Ok(_), None) => FileOutcome::Unchanged,
-            (Ok(_), Some(true)) => FileOutcome::Deployed,
-            (Ok(_), Some(false)) | (Err(Refusal::Unavailable(_)), _) => FileOutcome::Postponed,
-            (Err(Refusal::Sql(error)), _) => FileOutcome::BadSql(error),
-            (Err(refusal @ Refusal::NeedsReplace(_)), _) => FileOutcome::Refused(format!(
-                "{refusal}. To do that, PUT the file to /v1/jobs/{}?replace=true",
-                file.name
-            )),
-            (Err(refusal), _) => FileOutcome::Refused(refusal.to_string()),
+        match outcome {
+            Ok(outcome) if outcome.is_same => FileOutcome::Unchanged,
+            Ok(_) if was_due => FileOutcome::Deployed,
+            Ok(_) | Err(Refusal::Unavailable(_)) => FileOutcome::Postponed,
+            Err(Refusal::Sql(error)) => FileOutcome::BadSql(error),
+            Err(refusal @ Refusal::NeedsReplace(_)) => {
+                let name = &file.name;
+                FileOutcome::Refused(format!("{refusal}. To do that, PUT the file to /v1/jobs/{name}?replace=true"))
+            }
+            Err(refusal) => FileOutcome::Refused(refusal.to_string()),
         }
     }
 
