@@ -62,6 +62,16 @@ def compose_command():
     return ["docker", "compose"] if docker("compose", "version", check=False) else ["docker-compose"]
 
 
+def added_settings():
+    """All that the tests add to a service."""
+    # The names of stopped containers are asked of no outside resolver.
+    settings = {"dns": ["127.0.0.1"]}
+    # Under Docker's common parent, a busy machine gives all containers together the CPU time of one process.
+    if docker("info", "--format={{.CgroupDriver}}").strip() == "cgroupfs":
+        settings["cgroup_parent"] = "/"
+    return settings
+
+
 class Project:
     def __init__(self, image, home):
         self.image, self.home, self.name = image, home, f"trift-test-{uuid.uuid4().hex[:8]}"
@@ -74,16 +84,15 @@ class Project:
         self.variables = {"IMAGE": image, "JOBS": self.jobs, "SECRETS": self.secrets, "HTTP_PORT": self.http_port}
         self.variables |= {f"KAFKA_PORT_{n}": port for n, port in enumerate(self.kafka_ports, 1)}
         self.variables |= {f"REGISTRY_PORT_{n}": port for n, port in enumerate(self.registry_ports, 1)}
-        self.variables |= {"ORDERS_PER_SECOND": 5, "PROCESSOR_CPUS": 1, "PROCESSOR_MEMORY": "768m"}
+        self.variables |= {"ORDERS_PER_SECOND": 1, "PROCESSOR_CPUS": 1, "PROCESSOR_MEMORY": "768m"}
         self.tls, self.token = None, None
 
     def up(self, *files):
         self.command = [*compose_command(), f"--project-name={self.name}"]
         self.command += [f"--file={DOCKER_FOLDER / file}" for file in files]
-        # The only change to the files: the names of stopped containers are not asked of any outside resolver.
-        override = self.home / "no-outside-dns.yaml"
+        override = self.home / "override.yaml"
         services = self.compose("config", "--services").split()
-        override.write_text(json.dumps({"services": {service: {"dns": ["127.0.0.1"]} for service in services}}))
+        override.write_text(json.dumps({"services": dict.fromkeys(services, added_settings())}))
         self.command.append(f"--file={override}")
         self.compose("up", "--detach", "--no-build")
 
