@@ -45,7 +45,7 @@ pub(crate) fn demo(args: DemoArgs) -> Result<()> {
 fn demo_greeting(url: &str) -> String {
     format!(
         "
-Trift is running at {url}/
+Trift is running. Open the console at {url}/
 
 The job `demo` writes generated orders to the Kafka topic `orders`, and reads them back into two views.
 Run these twice, and see the numbers move:

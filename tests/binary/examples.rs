@@ -78,6 +78,9 @@ fn the_demos_curl_lines_show_live_results_and_it_leaves_nothing_behind() {
     });
     let urls: Vec<&str> = greeting.lines().filter_map(|line| line.trim().strip_prefix("curl http://")).collect();
     assert_eq!(urls.len(), 2, "{greeting}");
+    let console = greeting.lines().find_map(|line| line.split_once("console at http://")).unwrap().1;
+    let page = Http::new(console.trim_end_matches('/')).get_with_header("/", "Accept", "text/html").expect(200);
+    assert!(page.body.starts_with("<!doctype html>"), "{}", page.body);
     for url in urls {
         let (address, path) = url.split_at(url.find('/').unwrap());
         let http = Http::new(address);

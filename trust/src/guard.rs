@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 
@@ -26,7 +26,7 @@ async fn admit(
     next: Next,
 ) -> Response {
     let trusts_loopback = on_loopback && !tokens.are_required();
-    if let Err(reason) = check(request.headers(), trusts_loopback) {
+    if let Err(reason) = check(&request, trusts_loopback) {
         return render(StatusCode::FORBIDDEN, reason.to_owned());
     }
     if let Err(denial) = tokens.check(&request) {
@@ -37,15 +37,19 @@ async fn admit(
     response
 }
 
-fn check(headers: &HeaderMap, trusts_loopback: bool) -> Result<(), &'static str> {
-    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+fn check(request: &Request, trusts_loopback: bool) -> Result<(), &'static str> {
+    let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host");
     // A page can point its own name at 127.0.0.1, and then counts as the same origin.
     if trusts_loopback && host.is_some_and(|host| !is_loopback_name(host)) {
         return Err("this port has no authentication, so it answers only to `localhost` and loopback addresses");
     }
     let foreign_origin = text("origin").is_some_and(|origin| origin.split_once("://").map(|(_, from)| from) != host);
-    if foreign_origin || text("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none")) {
+    let foreign_site = text("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"));
+    // A link may open the console: that changes nothing, and the page with the link cannot read what it shows.
+    let opens_console =
+        request.method() == Method::GET && request.uri().path() == "/" && text("sec-fetch-dest") == Some("document");
+    if foreign_origin || (foreign_site && !opens_console) {
         return Err("requests from other sites are refused");
     }
     Ok(())
@@ -63,8 +67,34 @@ mod tests {
     use super::*;
 
     fn passes(on_loopback: bool, headers: &[(&'static str, &'static str)]) -> bool {
-        let headers = headers.iter().map(|&(name, value)| (name.parse().unwrap(), HeaderValue::from_static(value)));
-        check(&headers.collect(), on_loopback).is_ok()
+        check(&request("GET", "/", headers), on_loopback).is_ok()
+    }
+
+    fn request(method: &str, path: &str, headers: &[(&str, &str)]) -> Request {
+        let bare = Request::builder().method(method).uri(path);
+        headers
+            .iter()
+            .fold(bare, |request, &(name, value)| request.header(name, value))
+            .body(Default::default())
+            .unwrap()
+    }
+
+    #[test]
+    fn another_site_may_link_to_the_console_and_do_nothing_else() {
+        for (method, path, destination, is_allowed) in [
+            ("GET", "/", "document", true),
+            ("GET", "/", "iframe", false),
+            ("GET", "/", "empty", false),
+            ("POST", "/", "document", false),
+            ("GET", "/v1/jobs", "document", false),
+        ] {
+            let headers = [("sec-fetch-site", "cross-site"), ("sec-fetch-dest", destination)];
+            assert_eq!(
+                check(&request(method, path, &headers), true).is_ok(),
+                is_allowed,
+                "{method} {path} {destination}"
+            );
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The REST API.
 
 mod brokers;
+mod console;
 mod dead_letters;
 mod follow;
 mod internal;
@@ -57,7 +58,8 @@ struct Api {
 pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<Tokens>, on_loopback: bool) -> Router {
     let registry = node.own_registry.clone().unwrap_or_default();
     let routes = Router::new()
-        .route("/", get(operations::index))
+        .route("/", get(console::index))
+        .route("/console/{*file}", get(console::file))
         .route("/healthz", get(operations::health))
         .route("/readyz", get(operations::readiness))
         .route("/metrics", get(operations::metrics))

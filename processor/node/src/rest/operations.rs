@@ -58,7 +58,7 @@ const LAG_TIMEOUT: Duration = Duration::from_secs(2);
 )]
 struct Description;
 
-pub(super) async fn index() -> String {
+pub(super) fn index() -> String {
     let mut text = String::from("Trift\n\n");
     for (path, item) in Description::openapi().paths.paths {
         for (method, operation) in [("GET", item.get), ("PUT", item.put), ("POST", item.post), ("DELETE", item.delete)]
