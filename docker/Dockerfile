@@ -5,9 +5,9 @@
 
 # The binary links to glibc, so the runtime's must be no older than the builder's.
 ARG BUILDER_IMAGE=rust:1.95-bookworm
-ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12
+ARG RUNTIME_IMAGE=debian:bookworm-slim
 
-# The runtime has no mkdir, so its data folder is copied from here.
+# The runtime need not have mkdir, so its data folder is copied from here.
 FROM ${RUNTIME_IMAGE} AS skeleton
 WORKDIR /skeleton/trift
 
