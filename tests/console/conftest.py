@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-
 from browser import Browser
+
 from server import Server
 
 
