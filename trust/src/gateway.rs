@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use tokio::io::AsyncWriteExt;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
@@ -19,6 +21,8 @@ const MAX_CONNECTIONS: usize = 4096;
 const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For a caller to read the last answer. Closing on what it still sends would reset the connection.
+const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Gateway {
     processors: PortUrl,
@@ -42,7 +46,7 @@ impl Gateway {
         let mut last_complaint = None;
         loop {
             let former = targets.borrow().clone();
-            match self.survey().await {
+            match self.survey(&former).await {
                 Ok(mut found) => {
                     // Callers stay with one processor while it is ready, so its own figures are comparable over time.
                     let seniority = |address| former.iter().position(|it| *it == address).unwrap_or(usize::MAX);
@@ -67,9 +71,15 @@ impl Gateway {
     }
 
     /// At least one address, each with whether it is ready. One that is not can still say why, and serve stale reads.
-    async fn survey(&self) -> Result<Vec<(SocketAddr, bool)>, String> {
+    async fn survey(&self, former: &[SocketAddr]) -> Result<Vec<(SocketAddr, bool)>, String> {
         let mut probes = JoinSet::new();
-        for address in lookup_host(self.processors.address()).await.map_err(|cause| cause.to_string())? {
+        let addresses = match lookup_host(self.processors.address()).await {
+            Ok(addresses) => addresses.collect(),
+            Err(cause) if former.is_empty() => return Err(cause.to_string()),
+            // The resolver may be all that has failed.
+            Err(_) => former.to_vec(),
+        };
+        for address in addresses {
             probes.spawn(examine(self.probe.clone(), address, self.needs_tokens));
         }
         let outcomes = probes.join_all().await;
@@ -115,9 +125,48 @@ async fn relay(mut caller: TcpStream, mut targets: watch::Receiver<Vec<SocketAdd
         // A failure costs only latency.
         let _ = (caller.set_nodelay(true), processor.set_nodelay(true));
         tokio::select! {
-            _ = tokio::io::copy_bidirectional(&mut caller, &mut processor) => {}
+            _ = exchange(&mut caller, &mut processor) => {}
             _ = targets.wait_for(|targets| !targets.contains(&address)) => {}
         }
         return;
+    }
+}
+
+/// A caller that never closes its side must not keep its place.
+async fn exchange(caller: &mut TcpStream, processor: &mut TcpStream) {
+    async fn pass(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+        let _ = tokio::io::copy(&mut from, &mut to).await;
+        let _ = to.shutdown().await;
+    }
+    let ((from_caller, to_caller), (from_processor, to_processor)) = (caller.split(), processor.split());
+    let (requests, answers) = (pass(from_caller, to_processor), pass(from_processor, to_caller));
+    tokio::pin!(requests, answers);
+    tokio::select! {
+        () = &mut requests => answers.await,
+        () = &mut answers => drop(timeout(LINGER, requests).await),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    async fn connected() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn an_exchange_ends_with_the_processors_side() {
+        let ((mut caller, mut front), (mut back, mut processor)) = (connected().await, connected().await);
+        processor.write_all(b"bye").await.unwrap();
+        drop(processor);
+        timeout(30 * LINGER, exchange(&mut front, &mut back)).await.unwrap();
+        let mut answer = String::new();
+        caller.read_to_string(&mut answer).await.unwrap();
+        assert_eq!(answer, "bye");
     }
 }
