@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use trift_local::escape;
 use trift_node::{FileOutcome, JobFile, WatchedJobs};
 
 use crate::script::{Script, scripts_in};
@@ -152,7 +153,8 @@ fn deploy(jobs: &WatchedJobs, script: &Script, replace: bool, age: Duration) -> 
         }
         FileOutcome::Unchanged => Ok(true),
         FileOutcome::Postponed => Ok(false),
-        FileOutcome::BadSql(error) => Err(script.explain(&error).to_string()),
+        // Without its line of the script, which may hold the very password that was refused.
+        FileOutcome::BadSql(error) => Err(format!("{path}, {}", escape(&error.to_string()))),
         FileOutcome::Refused(reason) => Err(format!("{path}: {reason}")),
     }
 }

@@ -29,7 +29,8 @@ fn watched_files_are_deployed_and_bad_ones_stop_nothing() {
     let flags = ["--watch", folder.path().to_str().unwrap()];
     let dev = Server::dev(&flags);
     let (mut second, blind) = (Server::processor_with(&dev, &flags), Server::processor(&dev));
-    await_text(&blind, "/v1/jobs/words", "words.sql, line 2, column 38", true);
+    let refusal = await_text(&blind, "/v1/jobs/words", "words.sql, line 2, column 38", true);
+    assert!(!refusal.contains("MATERIALIZED"), "a line of the script may hold a password: {refusal}");
     let refused = blind.http.get("/v1/jobs").json()["refused_files"].clone();
     assert_eq!(refused.as_object().unwrap().keys().collect::<Vec<_>>(), ["words"]);
 

@@ -173,7 +173,11 @@ impl Http {
 
     /// The events of a query. `parameters` is a query string without its `?`.
     pub(crate) fn query(&self, parameters: &str, sql: &str) -> impl Iterator<Item = (String, String)> + use<> {
-        Self::events_in(self.agent.post(self.url(&format!("/v1/queries?{parameters}"))).send(sql).unwrap().into_body())
+        let mut request = self.agent.post(self.url(&format!("/v1/queries?{parameters}")));
+        if let Some(token) = self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        Self::events_in(request.send(sql).unwrap().into_body())
     }
 
     fn events_in(body: Body) -> impl Iterator<Item = (String, String)> + use<> {

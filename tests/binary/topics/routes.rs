@@ -83,6 +83,9 @@ fn a_read_token_gets_only_the_records_that_jobs_use() {
     dev.http.deploy("site", JOB);
     dev.kafka.send("clicks", ["no click"]);
     dev.http.await_job("site", "dead_letters", 1);
+    let salaries = "CREATE TABLE s (n INT) WITH ('connector' = 'kafka', 'topic' = 'salaries', 'format' = 'json');";
+    let mut query = dev.http.query("", &format!("{salaries} SELECT * FROM s"));
+    assert!(query.any(|(event, _)| event == "ready"), "a query that runs opens no topic to readers");
     for (topic, statuses) in [
         ("clicks", [200, 200]),
         ("copies", [200, 200]),

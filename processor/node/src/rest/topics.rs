@@ -158,7 +158,7 @@ fn no_topic(name: &str) -> Problem {
 fn is_used_by_a_job(node: &Node, catalog: &Catalog, topic: &String) -> bool {
     let reads = |spec: &SourceSpec| matches!(spec, SourceSpec::Topics { topics, .. } if topics.contains(topic));
     let writes = |spec: &SinkSpec| matches!(spec, SinkSpec::Topic { topic: written, .. } if written == topic);
-    catalog.jobs.iter().any(|(name, job)| {
+    catalog.deployed_jobs().any(|(name, job)| {
         let mut plans = job.parts.iter().filter_map(|part| node.part(name, job, part).plan(node).ok());
         dead_letter_topic(name) == *topic
             || plans.any(|plan| {
