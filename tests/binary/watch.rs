@@ -54,7 +54,7 @@ fn watched_files_are_deployed_and_bad_ones_stop_nothing() {
     eventually_equal("the job runs on", &vec![json!({"n": 3})], || dev.http.rows("words", "total", "fresh=true"));
 
     let logs = [dev.process.stderr(), second.process.stderr()];
-    assert_eq!(logs[0].matches("SELECT wrod FROM t;\n").count(), 1, "a refusal is logged once");
+    assert_eq!(logs[0].matches("words.sql, line 2, column 38").count(), 1, "a refusal is logged once");
     assert_eq!(logs.concat().matches("as job `words`").count(), 2, "one node deploys each version");
 }
 
