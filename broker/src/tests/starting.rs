@@ -86,6 +86,8 @@ async fn the_http_port_serves_health_readiness_and_metrics() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let broker =
         Broker::start(BrokerSettings { http_addr: Some(address.clone()), ..on_disk(folder.path()) }).await.unwrap();
+    // Figures such as the disk's free space move between two looks.
+    let without_figures = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
     for (path, body) in [
         ("healthz", "ok\n".to_owned()),
         ("readyz", "ready\n".to_owned()),
@@ -94,7 +96,8 @@ async fn the_http_port_serves_health_readiness_and_metrics() {
         let (mut socket, mut response) = (TcpStream::connect(&address).await.unwrap(), String::new());
         socket.write_all(format!("GET /{path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_to_string(&mut response).await.unwrap();
-        assert!(response.starts_with("HTTP/1.0 200") && response.ends_with(&body), "{response}");
+        assert!(response.starts_with("HTTP/1.0 200"), "{response}");
+        assert!(without_figures(&response).ends_with(&without_figures(&body)), "{response}");
     }
     broker.shutdown().await;
 }
