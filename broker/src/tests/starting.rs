@@ -86,8 +86,11 @@ async fn the_http_port_serves_health_readiness_and_metrics() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     let broker =
         Broker::start(BrokerSettings { http_addr: Some(address.clone()), ..on_disk(folder.path()) }).await.unwrap();
-    // Figures such as the disk's free space move between two looks.
-    let without_figures = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
+    // Other processes change the disk's free space between two looks.
+    let steady = |text: &str| -> String {
+        let is_free_space = |line: &str| !line.starts_with('#') && line.contains("disk_free_bytes ");
+        text.split_inclusive('\n').map(|line| if is_free_space(line) { "free space\n" } else { line }).collect()
+    };
     for (path, body) in [
         ("healthz", "ok\n".to_owned()),
         ("readyz", "ready\n".to_owned()),
@@ -97,7 +100,7 @@ async fn the_http_port_serves_health_readiness_and_metrics() {
         socket.write_all(format!("GET /{path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_to_string(&mut response).await.unwrap();
         assert!(response.starts_with("HTTP/1.0 200"), "{response}");
-        assert!(without_figures(&response).ends_with(&without_figures(&body)), "{response}");
+        assert!(steady(&response).ends_with(&steady(&body)), "{response}");
     }
     broker.shutdown().await;
 }
