@@ -25,6 +25,7 @@ mod peers;
 mod raft;
 mod registry;
 mod replicas;
+mod sabotage;
 mod security;
 #[cfg(all(test, target_os = "linux"))]
 mod simulation;

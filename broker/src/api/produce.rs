@@ -13,6 +13,7 @@ use super::{Api, Call, Reply, bounded_wait};
 use crate::batch::{Batch, Rejection};
 use crate::capacity::Kind;
 use crate::partition::Commit;
+use crate::sabotage::Sabotage;
 use crate::topics::Topic;
 use crate::transactions::Protocol;
 use crate::types::Offset;
@@ -192,7 +193,9 @@ async fn confirm(
     deadline: Instant,
 ) -> Result<PartitionResult, Rejection> {
     let Appended { base_offset, append_time_ms, log_start_offset, commit } = appended?;
-    timeout_at(deadline, commit.wait()).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))?;
+    if !Sabotage::AckBeforeMajority.is_on() {
+        timeout_at(deadline, commit.wait()).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT))?;
+    }
     let append_time_ms = append_time_ms.unwrap_or(-1);
     Ok(PartitionResult { index, base_offset, append_time_ms, log_start_offset, ..Default::default() })
 }

@@ -64,7 +64,6 @@ struct State {
     changes_left: usize,
     /// How many more syncs succeed before one fails.
     syncs_left: Option<usize>,
-    ignores_syncs: bool,
     keeps_only_synced: bool,
     free_bytes: u64,
     max_delay_ms: u64,
@@ -110,7 +109,6 @@ impl MemoryDisk {
             store: BTreeMap::new(),
             changes_left: usize::MAX,
             syncs_left: None,
-            ignores_syncs: false,
             keeps_only_synced: false,
             free_bytes: u64::MAX,
             max_delay_ms: 3,
@@ -169,11 +167,6 @@ impl MemoryDisk {
     /// The next power loss is the worst that can be: nothing survives by luck.
     pub(crate) fn keep_only_synced(&self) {
         self.0.lock().keeps_only_synced = true;
-    }
-
-    /// Until the next boot a file's or a folder's sync does nothing, as if its caller had left it out.
-    pub(crate) fn ignore_syncs(&self) {
-        self.0.lock().ignores_syncs = true;
     }
 
     /// Files may grow by this much. Another program takes whatever is freed.
@@ -248,9 +241,6 @@ impl Disk for MemoryDisk {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let state = &mut *self.change()?;
-        if state.ignores_syncs {
-            return Ok(());
-        }
         state.count_sync()?;
         state.synced_names.retain(|name, _| name.parent() != Some(path));
         let inside = state.names.iter().filter(|(name, _)| name.parent() == Some(path));
@@ -376,9 +366,6 @@ impl File for MemoryFile {
 
     fn sync(&mut self) -> io::Result<()> {
         let state = &mut *self.disk.change()?;
-        if state.ignores_syncs {
-            return Ok(());
-        }
         let dirty = std::mem::take(&mut state.inodes[self.inode].dirty);
         state.count_sync()?;
         let Inode { bytes, synced, .. } = &mut state.inodes[self.inode];

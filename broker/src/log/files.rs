@@ -10,12 +10,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
-use super::Entry;
 use super::frame::{Frame, FrameReader};
 use super::manifest::Manifest;
 use super::recovery::recover;
 use super::segment::{INDEX_INTERVAL_BYTES, Outline, Segment};
+use super::{Entry, Payload};
 use crate::env::{Access, Disk};
+use crate::sabotage::Sabotage;
 use crate::stored;
 use crate::types::{LogIndex, Term};
 
@@ -163,6 +164,10 @@ impl Files {
                     Some(Err(error)) if !stored::is_full(&error) => return Err(error),
                     _ => {}
                 }
+            }
+            let is_producers = |entry: &Entry| matches!(&entry.payload, Payload::Batch(it) if it.producer().is_some());
+            if Sabotage::SkipFsync.is_on() && entries.iter().all(is_producers) {
+                return Ok(());
             }
             stored::synced(file.sync())
         });

@@ -7,6 +7,7 @@ use trift_config::broker::limits::{MAX_PRODUCERS_PER_PARTITION, REMEMBERED_BATCH
 
 use super::Partition;
 use crate::batch::Batch;
+use crate::sabotage::Sabotage;
 use crate::types::{Offset, Producer};
 use crate::wire::ErrorCode;
 
@@ -92,7 +93,7 @@ impl Producers {
             return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
         }
         let sequence = batch.base_sequence();
-        if sequence >= 0 {
+        if sequence >= 0 && !Sabotage::NoDeduplication.is_on() {
             let mut expected = 0;
             for earlier in history.batches.iter().filter(|_| producer.epoch == history.epoch) {
                 if (earlier.sequence, earlier.next_sequence) == (sequence, next_sequence(batch)) {

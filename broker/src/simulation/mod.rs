@@ -21,8 +21,9 @@ use std::time::Duration;
 use std::{env, panic, thread};
 
 const SEED: &str = "TRIFT_SIM_SEED";
-const BLACKOUT: &str = "TRIFT_SIM_BLACKOUT";
-const SKIP_FSYNC: &str = "TRIFT_SIM_SKIP_FSYNC";
+const DRILL: (&str, &str) = ("TRIFT_SIM_DRILL", "1");
+/// Has the transactional producers commit their offsets with OffsetCommit.
+const OFFSETS_OUTSIDE: &str = "TRIFT_SIM_OFFSETS_OUTSIDE";
 const QUICK_SEEDS: u64 = 4;
 
 /// In real time. A task that spins or blocks keeps simulated time from moving, so no deadline there can catch it.
@@ -44,8 +45,8 @@ fn run_here(seed: u64) {
     let simulation = thread::Builder::new().stack_size(64 << 20).spawn(move || {
         entropy::seed_this_thread(seed);
         logging::install();
-        let summary = match env::var_os(BLACKOUT) {
-            Some(_) => scenario::run_blackout(env::var_os(SKIP_FSYNC).is_some()),
+        let summary = match env::var_os(DRILL.0) {
+            Some(_) => scenario::run_drill(),
             None => scenario::run(seed),
         };
         println!("seed {seed} passed: {summary}");
@@ -54,10 +55,10 @@ fn run_here(seed: u64) {
 }
 
 /// Runs one seed in a new process, and returns its verdict.
-fn run(seed: u64, switches: &[&str]) -> Result<String, String> {
+fn run(seed: u64, switches: &[(&str, &str)]) -> Result<String, String> {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", "simulation::seeds_pass", "--nocapture"]).env(SEED, seed.to_string());
-    let output = command.envs(switches.iter().map(|name| (name, "1"))).output().unwrap();
+    let output = command.envs(switches.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     match text.find(&format!("seed {seed} passed")) {
         Some(start) if output.status.success() => Ok(text[start..].lines().next().unwrap().to_owned()),
@@ -83,10 +84,34 @@ fn a_seed_replays_exactly() {
     assert_eq!(run(QUICK_SEEDS, &[]).unwrap(), run(QUICK_SEEDS, &[]).unwrap());
 }
 
+/// The drill passes as it is, so nothing but the switch can be what fails it.
+fn assert_caught(switch: (&str, &str), complaints: &[&str]) {
+    let output = run(0, &[DRILL, switch]).expect_err("it went unnoticed");
+    let verdict = output.lines().find(|line| line.contains("seed 0 failed: ")).unwrap_or_default();
+    assert!(complaints.iter().any(|complaint| verdict.contains(complaint)), "{output}");
+}
+
+#[test]
+fn the_drill_passes() {
+    run(0, &[DRILL]).unwrap_or_else(|output| panic!("{output}"));
+}
+
 #[test]
 fn a_skipped_fsync_is_caught() {
-    // The same run passes with its syncs, so nothing else can be what loses the records.
-    run(0, &[BLACKOUT]).unwrap_or_else(|output| panic!("{output}"));
-    let output = run(0, &[BLACKOUT, SKIP_FSYNC]).expect_err("the loss went unnoticed");
-    assert!(output.lines().any(|line| line.contains(" failed: ") && line.contains(" lost ")), "{output}");
+    assert_caught(("BREAK_TRIFT", "skip-fsync"), &[" lost "]);
+}
+
+#[test]
+fn an_acknowledgement_before_the_majority_is_caught() {
+    assert_caught(("BREAK_TRIFT", "ack-before-majority"), &[" lost "]);
+}
+
+#[test]
+fn missing_deduplication_is_caught() {
+    assert_caught(("BREAK_TRIFT", "no-deduplication"), &[" both at offset ", " out of order "]);
+}
+
+#[test]
+fn offsets_outside_their_transaction_are_caught() {
+    assert_caught((OFFSETS_OUTSIDE, "1"), &["but its offset shows Commit"]);
 }

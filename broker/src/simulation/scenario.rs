@@ -49,17 +49,23 @@ pub(super) fn run(seed: u64) -> String {
     audit(&mut world, &mut workload)
 }
 
-/// Has one fault: after every writer's last acknowledgement, all three nodes lose all that they have not synced.
-///
-/// With `skips_fsync` that includes a record in each partition, as the writers' last steps begin after the last sync.
-pub(super) fn run_blackout(skips_fsync: bool) -> String {
+/// Has just the faults that make a broken promise show: lost answers, leaders that are cut off, and after every
+/// writer's last acknowledgement a power loss in which all three nodes keep only what they have synced.
+pub(super) fn run_drill() -> String {
+    const CUT_MS: u64 = 2200;
     let mut world = World::new(3, 0);
     let mut workload = Workload::start(&world);
     world.run_until(RECOVERY_MS, |_| workload.unwritten());
     world.run_until(RECOVERY_MS, World::unready);
-    if skips_fsync {
-        world.machines.iter().for_each(|machine| machine.disk.ignore_syncs());
+    for (node, client) in (1..=3).flat_map(|node| workload.hosts().map(move |client| (node, client))) {
+        world.wires.cut(node, client, now_ms() + CUT_MS);
     }
+    world.run_for(CUT_MS + 1000);
+    for other in [2, 3] {
+        world.wires.cut(1, other, now_ms() + CUT_MS);
+    }
+    world.run_for(CUT_MS);
+    world.run_until(RECOVERY_MS, World::unready);
     finish(&mut world, &workload);
     for machine in &mut world.machines {
         machine.disk.keep_only_synced();

@@ -22,7 +22,7 @@ pub(super) async fn committed(client: &mut Client, group: &str) -> i64 {
     response.groups[0].topics[0].partitions[0].offset.0
 }
 
-async fn commit(client: &mut Client, group: &str, offset: i64) {
+pub(super) async fn commit(client: &mut Client, group: &str, offset: i64) {
     use offset_commit::*;
     let partitions = vec![PartitionOffset { index: PLACES[0].index, offset: Offset(offset), ..Default::default() }];
     let topics = vec![TopicOffsets { name: PLACES[0].topic.name(), partitions }];

@@ -7,10 +7,11 @@ use rand::{random_range, random_ratio};
 use tokio::time::sleep;
 use tracing::debug;
 
-use super::offsets::committed;
+use super::offsets::{commit, committed};
 use super::records::{Stream, code_of};
 use super::{PLACES, Shift};
 use crate::api::{add_offsets_to_txn, add_partitions_to_txn, end_txn, init_producer_id, produce, txn_offset_commit};
+use crate::simulation::OFFSETS_OUTSIDE;
 use crate::simulation::client::{Client, Target, pause};
 use crate::types::{Offset, Outcome, Producer};
 use crate::wire::ErrorCode;
@@ -39,6 +40,7 @@ pub(super) async fn run(client: Client, shift: Shift) {
         let is_last = shift.is_over.is_cancelled();
         let outcome = match random_range(0..12) {
             _ if is_last => Some(Outcome::Commit),
+            _ if writer.transaction == 1 => Some(Outcome::Abort),
             0 => None,
             1 | 2 => Some(Outcome::Abort),
             _ => Some(Outcome::Commit),
@@ -56,7 +58,7 @@ pub(super) async fn run(client: Client, shift: Shift) {
         let may_be_haunted = writer.client.lost_an_answer && !writer.client.ends_epochs;
         if result.is_err() || outcome.is_none() || may_be_haunted {
             writer.start_epoch().await;
-        } else if random_ratio(1, 3) {
+        } else if outcome == Some(Outcome::Abort) || random_ratio(1, 3) {
             writer.check_offset().await;
         }
         pause(shift.rest_ms).await;
@@ -144,6 +146,10 @@ impl Writer {
 
     async fn send_offset(&mut self) -> Result<(), ErrorCode> {
         use txn_offset_commit::*;
+        if std::env::var_os(OFFSETS_OUTSIDE).is_some() {
+            commit(&mut self.client, &self.id, self.transaction.into()).await;
+            return Ok(());
+        }
         let (transactional_id, group, producer) = (self.id.clone(), self.id.clone(), self.producer);
         let add = add_offsets_to_txn::Request { transactional_id, producer, group };
         let code = |response: &add_offsets_to_txn::Response| response.error;
