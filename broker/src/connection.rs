@@ -88,6 +88,7 @@ async fn converse(
     let reached = || Endpoint { host: local.ip().to_canonical().to_string(), port: local.port() };
     let client = Client {
         connection,
+        connected_at: Instant::now(),
         peer,
         broker: listener.advertised.clone().unwrap_or_else(reached),
         session: Session::new(subject.or_else(|| (!security.authenticates()).then(|| ANONYMOUS.to_owned()))),

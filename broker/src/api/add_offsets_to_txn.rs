@@ -15,10 +15,8 @@ message! {
 
 pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let Request { transactional_id, producer, group } = request;
-    let transactions = &call.node.transactions;
-    transactions.note_connection(&transactional_id, producer, call.client.connection).await;
     let outcome = match call.node.groups.partition_of(&group) {
-        Ok(partition) => transactions.add(&transactional_id, producer, [partition].into()).await,
+        Ok(partition) => call.node.transactions.add(&transactional_id, producer, call.client, [partition].into()).await,
         Err(code) => Err(code),
     };
     Response { throttle_ms: 0, error: ErrorCode::of(&outcome).for_client(call.version >= 2) }

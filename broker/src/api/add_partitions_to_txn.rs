@@ -32,10 +32,8 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         });
         results.push(TopicResult { partitions: partitions.collect(), name });
     }
-    let transactions = &call.node.transactions;
-    transactions.note_connection(&transactional_id, producer, call.client.connection).await;
     let outcome = match all_exist {
-        true => transactions.add(&transactional_id, producer, added).await,
+        true => call.node.transactions.add(&transactional_id, producer, call.client, added).await,
         false => Err(ErrorCode::OPERATION_NOT_ATTEMPTED),
     };
     Response {

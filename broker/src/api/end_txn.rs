@@ -24,11 +24,10 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
         let (error, producer) = (ErrorCode::of(&next), next.unwrap_or(Producer::ABSENT));
         return Reply::Now(Response { throttle_ms: 0, error, producer });
     }
-    // A request that was delayed on an abandoned connection would end the producer's next transaction.
-    if transactions.note_connection(&transactional_id, producer, call.client.connection).await > call.client.connection
-    {
-        return Reply::Close("its EndTxn arrived after the producer had moved to a newer connection".to_owned());
+    match transactions.end(&transactional_id, producer, call.client, outcome).await {
+        Ok(false) => Reply::Close("its EndTxn may have been delayed, and must come on a new connection".to_owned()),
+        ended => {
+            Reply::Now(Response { error: ErrorCode::of(&ended).for_client(call.version >= 2), ..Default::default() })
+        }
     }
-    let ended = transactions.end(&transactional_id, producer, outcome).await;
-    Reply::Now(Response { error: ErrorCode::of(&ended).for_client(call.version >= 2), ..Default::default() })
 }

@@ -98,6 +98,7 @@ pub(crate) struct Api {
 pub(crate) struct Client {
     /// Later connections have higher numbers.
     pub(crate) connection: u64,
+    pub(crate) connected_at: tokio::time::Instant,
     pub(crate) peer: SocketAddr,
     /// Where this client can reach the broker.
     pub(crate) broker: Endpoint,

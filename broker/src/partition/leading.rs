@@ -114,7 +114,7 @@ impl Partition {
         let (proposals, receiver) = mpsc::unbounded_channel();
         let sequencer = Sequencer::new(term, &self.committed.state.lock());
         let number = self.committed.status.borrow().proven.map_or(0, |(reign, _)| reign.number + 1);
-        let reign = Reign { term, number };
+        let reign = Reign { term, began: Instant::now(), number };
         self.committed.status.send_modify(|status| {
             (status.reign, status.proven) = (Some(reign), Some((reign, sequencer.next_offset())));
         });

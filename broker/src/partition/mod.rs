@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use trift_config::broker::limits::MAX_UNCOMMITTED_BYTES;
 
 pub(crate) use following::{Canvass, Opinion, TakeOver};
@@ -50,6 +50,7 @@ const QUORUM_PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reign {
     pub(crate) term: Term,
+    pub(crate) began: Instant,
     number: u64,
 }
 

@@ -20,6 +20,7 @@ pub(crate) use participant::{IsUnmarked, Marker, Protocol, Verify};
 pub(crate) use shard::Summary;
 use shard::{Registration, TransactionShard, renewed};
 
+use crate::api::Client;
 use crate::cluster::COORDINATOR_PARTITIONS;
 use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
 use crate::env::{Clock, Env};
@@ -127,17 +128,37 @@ impl Transactions {
         &self,
         id: &str,
         producer: Producer,
+        client: &Client,
         added: BTreeSet<PartitionId>,
     ) -> Result<(), ErrorCode> {
-        self.decide_settled(id, |turn| store(turn, id, turn.machine.add(self.clock.unix_ms(), id, producer, &added)?))
-            .await
+        let add = |turn: &mut Turn<'_, TransactionShard>| {
+            turn.machine.note_connection(id, producer, client.connection);
+            store(turn, id, turn.machine.add(self.clock.unix_ms(), id, producer, &added)?)
+        };
+        self.decide_settled(id, add).await
     }
 
     /// Returns once the markers are committed, so whoever reads next sees the outcome.
-    pub(crate) async fn end(&self, id: &str, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
+    ///
+    /// Gives false, and ends nothing, on a connection that the producer may have given up: the request may have been
+    /// delayed there, and would end the producer's next transaction.
+    pub(crate) async fn end(
+        &self,
+        id: &str,
+        producer: Producer,
+        client: &Client,
+        outcome: Outcome,
+    ) -> Result<bool, ErrorCode> {
         let shard = self.shard(id).await?;
-        shard.decide(|turn| store(turn, id, turn.machine.end(self.clock.unix_ms(), id, producer, outcome)?)).await?;
-        self.settle(id).await
+        let is_older = client.connected_at < shard.reign().began;
+        let is_heeded = shard.decide(|turn| {
+            if turn.machine.may_have_left(id, producer, client.connection, is_older) {
+                return Ok(false);
+            }
+            turn.machine.note_connection(id, producer, client.connection);
+            store(turn, id, turn.machine.end(self.clock.unix_ms(), id, producer, outcome)?).map(|()| true)
+        });
+        if is_heeded.await? { self.settle(id).await.map(|()| true) } else { Ok(false) }
     }
 
     /// Like `end`, for a client that takes a new epoch after each transaction. Returns that epoch.
@@ -176,12 +197,6 @@ impl Transactions {
             listed.extend(shard.decide(|turn| Ok(turn.machine.describe_all())).await?);
         }
         Ok(listed)
-    }
-
-    /// Notes a producer's connection, and returns the newest that it has used.
-    pub(crate) async fn note_connection(&self, id: &str, producer: Producer, connection: u64) -> u64 {
-        let note = |turn: &mut Turn<'_, TransactionShard>| Ok(turn.machine.note_connection(id, producer, connection));
-        self.shard(id).await.and_then(|shard| shard.with(note)).unwrap_or(connection)
     }
 
     /// Returns the offset of the record that makes the partition part of the producer's open transaction.

@@ -324,12 +324,18 @@ impl TransactionShard {
         Ok(recorded_at)
     }
 
-    /// Notes a producer's connection, and returns the newest that it has used.
-    pub(super) fn note_connection(&mut self, id: &str, producer: Producer, connection: u64) -> u64 {
-        self.entries.get_mut(id).filter(|entry| entry.stored.producer == producer).map_or(connection, |entry| {
+    /// Notes a connection that the producer uses.
+    pub(super) fn note_connection(&mut self, id: &str, producer: Producer, connection: u64) {
+        if let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.stored.producer == producer) {
             entry.newest_connection = entry.newest_connection.max(connection);
-            entry.newest_connection
-        })
+        }
+    }
+
+    /// Whether the producer may have given up this connection. If that is older than this coordinator and has not been
+    /// used with it, the producer may have gone on through another.
+    pub(super) fn may_have_left(&self, id: &str, producer: Producer, connection: u64, is_older: bool) -> bool {
+        let newest = |entry: &Entry| entry.newest_connection;
+        self.owned_by(id, producer).map(newest).is_ok_and(|it| connection < it || (connection > it && is_older))
     }
 
     /// The decision that still needs its markers, with the offset of its record.

@@ -66,6 +66,20 @@ impl Story {
 }
 
 #[test]
+fn only_a_connection_that_cannot_have_been_given_up_ends_a_transaction() {
+    let mut story = Story::default();
+    let producer = story.init(None).unwrap();
+    story.add(0, producer, FIRST).unwrap();
+    // As a new coordinator finds it: open, with no connection known.
+    assert!(story.shard.may_have_left(ID, producer, 5, true));
+    assert!(!story.shard.may_have_left(ID, producer, 5, false));
+
+    story.shard.note_connection(ID, producer, 5);
+    let verdicts = |is_older| [4, 5, 6].map(|number| story.shard.may_have_left(ID, producer, number, is_older));
+    assert_eq!((verdicts(true), verdicts(false)), ([true, false, true], [true, false, false]));
+}
+
+#[test]
 fn writes_are_allowed_only_between_add_and_end() {
     let mut story = Story::default();
     let producer = story.init(None).unwrap();
