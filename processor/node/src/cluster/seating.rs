@@ -32,11 +32,12 @@ pub(super) fn arrange(survey: &Survey, may_move: impl Fn(ShardId) -> bool) -> (P
             seats.resize(part.shards, Seat::default());
             let Some(mut table) = Table::new(survey, part, seats, &mut owned) else { continue };
             for (shard, seat) in seats.iter_mut().enumerate() {
-                table.fill(shard, seat);
+                table.fill(shard, seat, job.asked_at);
             }
             for (shard, seat) in seats.iter_mut().enumerate() {
                 let id = (part.generation, shard);
-                if job.cut.is_none() && may_move(id) && table.improve(shard, seat) {
+                // A move would end a query.
+                if job.cut.is_none() && job.asked_at.is_none() && may_move(id) && table.improve(shard, seat) {
                     moved.push(id);
                 }
                 table.choose_standbys(job, shard, seat);
@@ -135,7 +136,8 @@ impl<'a> Table<'a> {
     }
 
     /// Gives a shard that has no owner to the node that can run it soonest. If that one is weak, it moves on later.
-    fn fill(&mut self, shard: usize, seat: &mut Seat) {
+    /// A query goes to the node that it was `asked_at`, so that the loss of no other can end it.
+    fn fill(&mut self, shard: usize, seat: &mut Seat, asked_at: Option<NodeId>) {
         if seat.heir.is_some_and(|heir| !self.may_keep(heir, &self.strong)) {
             self.change(seat, |seat| seat.heir = None);
         }
@@ -143,7 +145,8 @@ impl<'a> Table<'a> {
             self.change(seat, |seat| (seat.owner, seat.heir) = (None, None));
             let warm = self.warmest(shard, &self.able);
             let strong = self.lightest(warm.iter().copied().filter(|node| self.strong.contains(node)));
-            let owner = strong.or_else(|| self.lightest(warm.into_iter()));
+            let asked_at = asked_at.filter(|&node| self.may_keep(node, &self.able));
+            let owner = asked_at.or(strong).or_else(|| self.lightest(warm.into_iter()));
             self.change(seat, |seat| seat.owner = owner.map(Grant::to));
         }
     }

@@ -16,9 +16,12 @@ struct Lab {
 
 impl Lab {
     fn new(shards: usize, speeds: &[f64]) -> Self {
-        let (part, mut survey) = (PartRecord::new("", Vec::new(), shards), Survey::default());
-        let (generation, job) =
-            (part.generation, JobRecord { shards, standbys: 1, parts: vec![part], ..Default::default() });
+        Self::of(JobRecord { shards, standbys: 1, ..Default::default() }, speeds)
+    }
+
+    fn of(job: JobRecord, speeds: &[f64]) -> Self {
+        let (part, mut survey) = (PartRecord::new("", Vec::new(), job.shards), Survey::default());
+        let (generation, job) = (part.generation, JobRecord { parts: vec![part], ..job });
         Arc::make_mut(&mut survey.catalog).jobs.insert("job".into(), Arc::new(job));
         let mut lab = Self { survey, generation, moves: 0 };
         lab.set_speeds(speeds);
@@ -96,6 +99,14 @@ fn shards_leave_a_straggler() {
     lab.set_speeds(&[1.0, 0.2]);
     lab.settle();
     assert_eq!(lab.owned(2), [4, 0]);
+}
+
+#[test]
+fn a_query_stays_on_the_node_that_was_asked_however_slow_that_is() {
+    let mut lab = Lab::of(JobRecord { shards: 1, asked_at: Some(1), ..Default::default() }, &[2.0, 1.0]);
+    lab.set_speeds(&[2.0, 0.2]);
+    lab.settle();
+    assert_eq!((lab.owned(2), lab.moves), (vec![0, 1], 0));
 }
 
 #[test]
