@@ -154,7 +154,7 @@ impl Kafka {
         let mut config = self.config();
         config.set("group.id", "reader").set("enable.auto.commit", "false").set("isolation.level", "read_committed");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "50").set("check.crcs", "true");
-        let consumer: BaseConsumer = config.create().unwrap();
+        let consumer: BaseConsumer = config.set("auto.offset.reset", "error").create().unwrap();
         let metadata = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap();
         let mut unread: BTreeSet<i32> = metadata.topics()[0].partitions().iter().map(|part| part.id()).collect();
         let mut assignment = TopicPartitionList::new();
@@ -169,6 +169,10 @@ impl Kafka {
             match consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => messages.push(message.detach()),
                 Some(Err(KafkaError::PartitionEOF(partition))) => _ = unread.remove(&partition),
+                // Retention has overtaken the reader, which by default would skip to the end.
+                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                    return self.read(topic);
+                }
                 // A broker of a cluster may be down.
                 Some(Err(KafkaError::MessageConsumption(
                     RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::AllBrokersDown,
