@@ -21,7 +21,7 @@ use crate::queries::Attended;
 use crate::registry::Directory;
 use crate::store::{LocalState, ShardStore};
 
-/// For this long after its disk has failed, a node asks to be given no shards.
+/// For this long after its disk has failed, a node asks to be given no shards, and does not start afresh again.
 const DISK_DISTRUST: Duration = Duration::from_secs(60);
 
 pub(crate) struct Node {
@@ -39,7 +39,7 @@ pub(crate) struct Node {
     pub(crate) parts: Mutex<BTreeMap<(u64, u64), Arc<Part>>>,
     /// `None` until it has been measured, which a node that is alone never is.
     pub(crate) speed: Mutex<Option<f64>>,
-    /// When the disk last failed a shard.
+    /// When local state was last discarded for a failure of the disk.
     pub(crate) disk_failure: Mutex<Option<Instant>>,
     pub(crate) queries: Attended,
     pub(crate) tallies: Tallies,
@@ -83,11 +83,8 @@ impl Node {
         Ok(shard)
     }
 
-    pub(crate) fn note_if_of_the_disk(&self, error: &anyhow::Error) {
-        let is_of_the_store = matches!(error.downcast_ref(), Some(trift_dataflow::Error::Store(_)));
-        if is_of_the_store || error.is::<fjall::Error>() {
-            *self.disk_failure.lock() = Some(Instant::now());
-        }
+    pub(crate) fn has_just_renewed_its_disk(&self) -> bool {
+        self.disk_failure.lock().is_some_and(|when| when.elapsed() < DISK_DISTRUST)
     }
 
     pub(crate) fn report(&self) -> NodeReport {
@@ -103,7 +100,7 @@ impl Node {
                 ShardStatus { stored_offset: shard.store.offset(), lull: status.lull.unless_stale(), ..status };
             report.shards.entry(generation.id).or_default().insert(*index, status);
         }
-        let refuses_all = self.disk_failure.lock().is_some_and(|when| when.elapsed() < DISK_DISTRUST);
+        let refuses_all = self.has_just_renewed_its_disk() || self.state.check().is_err();
         report.refused.extend(
             self.parts.lock().values().filter(|part| refuses_all || part.is_refused()).map(|it| it.generation.id),
         );

@@ -1,8 +1,8 @@
 //! A savepoint as a folder, which can be kept anywhere and imported into any cluster.
 //!
-//! `savepoint.json` is written last, and holds the savepoint's record and the XXH3-64 of each other file. Those are one
-//! for each shard of each part: `MAGIC`, and then changelog records. A record is its key's length and its value's, 4
-//! big-endian bytes each and all ones for a deletion, and then the key and the value.
+//! `savepoint.json` is written last, and holds the savepoint's record, the XXH3-64 of that as compact JSON, and the
+//! same of each other file. Those are one for each shard of each part: `MAGIC`, and then changelog records. A record is
+//! its key's length and its value's, 4 big-endian bytes each and all ones for a deletion, and then the key and the value.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use trift_client::{Cluster, Mark, bytes_bar, count_bar};
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::catalog::{Change, FORMAT, Image, Savepoint, Versioned};
 use crate::commands::job_taking;
@@ -30,7 +31,9 @@ const READER_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
-    savepoint: Savepoint,
+    /// Not a [`Savepoint`], whose JSON a later release may spell otherwise.
+    savepoint: Value,
+    savepoint_checksum: u64,
     /// In the order of `files`.
     checksums: Vec<u64>,
 }
@@ -80,7 +83,9 @@ pub fn export_savepoint(cluster: Cluster, name: &str, folder: &Path) -> Result<(
         out.flush().and_then(|()| out.get_ref().sync_all()).with_context(unwritable)?;
         checksums.push(checksum(&folder.join(file))?);
     }
-    let manifest = Versioned { format: FORMAT, value: Manifest { savepoint: Savepoint::clone(savepoint), checksums } };
+    let savepoint = serde_json::to_value(savepoint)?;
+    let savepoint_checksum = xxh3_64(savepoint.to_string().as_bytes());
+    let manifest = Versioned { format: FORMAT, value: Manifest { savepoint, savepoint_checksum, checksums } };
     let mut out = File::create(folder.join(MANIFEST)).with_context(unwritable)?;
     out.write_all(&serde_json::to_vec_pretty(&manifest)?).and_then(|()| out.sync_all()).with_context(unwritable)?;
     File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)
@@ -106,8 +111,7 @@ pub fn import_savepoint(cluster: Cluster, name: &str, folder: &Path) -> Result<(
     let copied = files(&savepoint).try_for_each(|(file, image, shard)| {
         control.admin.ensure_topics(&[changelog_topic(&image.generation, image.shards)])?;
         let mut input = BufReader::new(bar.wrap_read(File::open(folder.join(&file))?));
-        let mut magic = [0; MAGIC.len()];
-        ensure!(input.read_exact(&mut magic).is_ok() && magic == MAGIC, "{file} is not of this release");
+        input.read_exact(&mut [0; MAGIC.len()])?;
         let records =
             std::iter::from_fn(|| read_record(&mut input).with_context(|| format!("cannot read {file}")).transpose());
         let to = (&*image.generation.shard(shard), &image.generation.changelog(shard));
@@ -132,11 +136,17 @@ fn read_manifest(folder: &Path) -> Result<Savepoint> {
     let Versioned { format, .. } =
         serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&text).with_context(damaged)?;
     ensure!(format <= FORMAT, "a later release of Trift wrote {}: run that release", path.display());
-    let Manifest { savepoint, checksums } = serde_json::from_slice::<Versioned<_>>(&text).with_context(damaged)?.value;
+    let Manifest { savepoint, savepoint_checksum, checksums } =
+        serde_json::from_slice::<Versioned<_>>(&text).with_context(damaged)?.value;
+    ensure!(xxh3_64(savepoint.to_string().as_bytes()) == savepoint_checksum, "{}: its checksum is wrong", damaged());
+    let savepoint: Savepoint = serde_json::from_value(savepoint).with_context(damaged)?;
     ensure!(savepoint.is_sound() && files(&savepoint).count() == checksums.len(), damaged());
     for ((file, ..), expected) in files(&savepoint).zip(checksums) {
         let file = folder.join(file);
         ensure!(checksum(&file)? == expected, "{} is damaged: its checksum is wrong", file.display());
+        let mut magic = [0; MAGIC.len()];
+        let is_known = File::open(&file)?.read_exact(&mut magic).is_ok() && magic == MAGIC;
+        ensure!(is_known, "a later release of Trift wrote {}: run that release", file.display());
     }
     Ok(savepoint)
 }

@@ -57,9 +57,26 @@ impl Supervisor<'_> {
         if std::mem::replace(&mut self.seen, catalog.position) != catalog.position {
             self.shards.values().map(|(_, worker)| worker).chain(self.stewards.values()).for_each(Worker::wake);
         }
+        self.renew_a_failed_disk();
         let started = self.run_shards(&catalog);
         self.run_stewards(&catalog)?;
         self.discard_state(&catalog).and(started)
+    }
+
+    /// All shards start again on an empty database. While none can be made, they keep failing with the cause.
+    fn renew_a_failed_disk(&mut self) {
+        let Err(failure) = self.node.state.check() else { return };
+        if self.node.has_just_renewed_its_disk() {
+            return;
+        }
+        tracing::warn!("discarding the local state, which the changelogs will restore: {failure}");
+        *self.node.disk_failure.lock() = Some(Instant::now());
+        if let Err(error) = self.node.state.renew() {
+            return tracing::warn!("cannot make new local state, and will try again in a minute: {error:#}");
+        }
+        self.node.shards.lock().clear();
+        self.idle_since.clear();
+        self.shards.values().for_each(|(_, worker)| worker.ask_to_stop());
     }
 
     fn duties(&self, catalog: &Catalog) -> BTreeMap<ShardId, Duty> {
@@ -94,7 +111,6 @@ impl Supervisor<'_> {
                 let local = match node.open_shard(&generation, index) {
                     Ok(local) => local,
                     Err(error) => {
-                        node.note_if_of_the_disk(&error);
                         outcome = Err(error.context("cannot make a shard's local store"));
                         continue;
                     }

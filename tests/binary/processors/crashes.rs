@@ -72,7 +72,7 @@ fn a_crash_at_each_step_of_a_restore() {
 
 /// Restarts the node, and has it crash while it carries out the request.
 #[track_caller]
-fn crash_during(node: &mut Server, (method, path): (&str, &str), point: &str, times: u32) {
+pub(super) fn crash_during(node: &mut Server, (method, path): (&str, &str), point: &str, times: u32) {
     node.process.stop_with("TERM");
     node.spawn_to_crash(point, times, &[]);
     node.wait_until_ready();
@@ -81,7 +81,6 @@ fn crash_during(node: &mut Server, (method, path): (&str, &str), point: &str, ti
         assert!(reply.status < 300, "{reply:?}");
     }
     node.process.expect_crash(point);
-    node.start_again(&[]);
 }
 
 #[test]
@@ -92,6 +91,7 @@ fn a_crash_at_each_step_of_a_savepoint() {
         let before = visitors.await_a_window().len();
         view_totals(&node, "fresh=true");
         crash_during(&mut node, ("PUT", &format!("/v1/savepoints/{point}?job=site")), point, 1);
+        node.start_again(&[]);
         await_savepoint(&node, point);
         (point, before..visitors.await_a_window().len())
     });
@@ -111,6 +111,7 @@ fn a_crash_at_each_step_of_a_rescale() {
     for (count, times) in [(1, 1), (3, 2), (1, 2)] {
         visitors.await_a_window();
         crash_during(&mut node, ("POST", &format!("/v1/jobs/site/rescale?shards={count}")), "seeding", times);
+        node.start_again(&[]);
         assert_eq!(shards(&node.http.await_settled("site")).len(), count);
     }
     assert_like_a_clean_run(&node, &visitors.finish());

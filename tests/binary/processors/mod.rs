@@ -7,6 +7,7 @@ mod edits;
 mod failover;
 mod input;
 mod isolation;
+mod local_state;
 mod queries;
 mod rescaling;
 mod savepoints;

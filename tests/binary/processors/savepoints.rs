@@ -118,6 +118,15 @@ fn a_savepoint_outlives_its_job_and_travels_in_a_folder_unless_that_is_damaged()
         transfer("import", "back", &folder, &dev).expect_failure(&[name]);
         fs::write(&file, whole).unwrap();
     }
+    let manifest = fs::read_to_string(folder.join("savepoint.json")).unwrap();
+    for (from, to, complaint) in [
+        (r#""dead_letters": 0"#, r#""dead_letters": 1"#, "checksum"),
+        (r#""format": "#, r#""format": 9"#, "a later release"),
+    ] {
+        fs::write(folder.join("savepoint.json"), manifest.replace(from, to)).unwrap();
+        transfer("import", "back", &folder, &dev).expect_failure(&["savepoint.json", complaint]);
+    }
+    fs::write(folder.join("savepoint.json"), manifest).unwrap();
     assert_eq!(dev.http.get("/v1/savepoints").expect(200).json(), json!({"savepoints": []}));
 
     // The job wrote nothing after the savepoint, so nothing is repeated.

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -44,6 +46,13 @@ impl Kafka {
         let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         block_on(self.admin().create_topics([&topic], &options)).unwrap().remove(0).unwrap();
+    }
+
+    pub(crate) fn replace_settings(&self, topic: &str, settings: &[(&str, &str)]) {
+        let altered = AlterConfig::new(ResourceSpecifier::Topic(topic));
+        let altered = settings.iter().fold(altered, |altered, (key, value)| altered.set(key, value));
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        block_on(self.admin().alter_configs([&altered], &options)).unwrap().remove(0).unwrap();
     }
 
     pub(crate) fn delete_topic(&self, name: &str) {

@@ -79,6 +79,8 @@ pub(crate) fn changelog_topic(generation: &Generation, shards: usize) -> TopicSp
         // Whatever the broker's defaults, a restore reads at most twice the live state, and the open segment.
         ("min.cleanable.dirty.ratio", "0.5".into()),
         ("min.compaction.lag.ms", "0".into()),
+        // A store knows its last record by the timestamp that its writer gave it.
+        ("message.timestamp.type", "CreateTime".into()),
     ];
     let settings = [compacted, internal_settings()].concat();
     TopicSpec { name: generation.changelog_topic(), partitions: Some(shards), settings }

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use trift_client::{Cluster, OutRecord, Partition, Reader, Transaction, TransactionalWriter};
+use trift_client::{Cluster, Message, OutRecord, Partition, Reader, Transaction, TransactionalWriter};
 use trift_dataflow::Changes;
 
 use super::FETCH_RECORDS;
+use crate::crash;
+use crate::node::unix_ms;
+use crate::store::Anchor;
 use crate::worker::{Stop, waker};
 
 /// What is held at once while state is read or copied.
@@ -18,11 +21,32 @@ const TICK: Duration = Duration::from_millis(50);
 pub(crate) struct Replay {
     reader: Reader,
     is_drained: bool,
+    last: Option<Anchor>,
 }
 
 impl Replay {
     pub(crate) fn new(cluster: &Cluster, changelog: Partition, from: i64, memory_bytes: usize) -> Result<Self> {
-        Ok(Self { reader: Reader::new(cluster, vec![(changelog, from)], memory_bytes, waker())?, is_drained: false })
+        let reader = Reader::new(cluster, vec![(changelog, from)], memory_bytes, waker())?;
+        Ok(Self { reader, is_drained: false, last: None })
+    }
+
+    /// Takes the record at the offset where it starts, and says whether that is `anchor`.
+    pub(super) fn starts_with(&mut self, anchor: Anchor, stop: &Stop) -> Result<bool> {
+        while self.position() <= anchor.offset {
+            ensure!(!stop.is_asked(), "stopped while reading state");
+            let fetched = self.reader.fetch(1)?;
+            match fetched.records().first() {
+                Some(record) => self.last = Some(anchor_of(record)),
+                None if fetched.is_full() => {}
+                None => std::thread::park_timeout(TICK),
+            }
+        }
+        Ok(self.last == Some(anchor))
+    }
+
+    /// The last record that it has given.
+    pub(super) fn last(&self) -> Option<Anchor> {
+        self.last
     }
 
     pub(crate) fn position(&self) -> i64 {
@@ -44,6 +68,7 @@ impl Replay {
             changes.bytes() < CHUNK_BYTES
         })?;
         self.is_drained = !fetched.is_full();
+        self.last = fetched.records().last().map(anchor_of).or(self.last);
         Ok(changes)
     }
 
@@ -54,30 +79,41 @@ impl Replay {
     }
 }
 
+fn anchor_of(record: &Message<'_>) -> Anchor {
+    let timestamp_ms = record.timestamp_ms().unwrap_or_default();
+    Anchor::new(record.offset(), timestamp_ms, record.key().unwrap_or_default(), record.value())
+}
+
 pub(super) fn is_full(changes: &Changes) -> bool {
     changes.bytes() >= CHUNK_BYTES || changes.len() >= CHUNK_RECORDS
 }
 
-/// The commit then gives the last one's offset.
-pub(super) fn send(transaction: &mut Transaction<'_>, changelog: &Partition, changes: &Changes) -> Result<()> {
-    let mut changes = changes.iter().peekable();
-    while let Some((key, value)) = changes.next() {
-        let (topic, partition) = (changelog.topic.as_str(), Some(changelog.index));
-        let record = OutRecord { topic, partition, key: Some(key), value, ..OutRecord::default() };
-        if changes.peek().is_some() { transaction.send(record)? } else { transaction.send_noted(record)? }
-    }
-    Ok(())
-}
-
-/// Writes them in a transaction of their own, and gives the offset after them if that is known.
-pub(crate) fn commit(
-    writer: &mut TransactionalWriter,
+/// Ends the transaction with the changes, and gives the last record if its offset is known.
+pub(super) fn commit(
+    mut transaction: Transaction<'_>,
     changelog: &Partition,
     changes: &Changes,
-) -> Result<Option<i64>> {
-    let mut transaction = writer.begin()?;
-    send(&mut transaction, changelog, changes)?;
-    Ok(transaction.commit()?.map(|last| last + 1))
+) -> Result<Option<Anchor>> {
+    let (topic, partition, timestamp_ms) = (changelog.topic.as_str(), Some(changelog.index), unix_ms());
+    let record = |(key, value)| OutRecord {
+        topic,
+        partition,
+        key: Some(key),
+        value,
+        timestamp_ms: Some(timestamp_ms),
+        headers: &[],
+    };
+    // An anchor should outlast compaction. Key group 0 has the positions and watermarks, which every step rewrites.
+    let last = changes.iter().enumerate().max_by_key(|(_, (key, _))| key.first() != Some(&0));
+    for (place, change) in changes.iter().enumerate() {
+        if last.is_some_and(|(last, _)| last != place) {
+            transaction.send(record(change))?;
+        }
+    }
+    last.map_or(Ok(()), |(_, change)| transaction.send_noted(record(change)))?;
+    crash::point("changelog-sent");
+    let offset = transaction.commit()?;
+    Ok(offset.zip(last).map(|(offset, (_, (key, value)))| Anchor::new(offset, timestamp_ms, key, value)))
 }
 
 /// Writes records of state to a changelog that no shard owns.
@@ -100,6 +136,6 @@ pub(crate) fn fill(
         if changes.is_empty() {
             return Ok(());
         }
-        commit(&mut writer, changelog, &changes)?;
+        commit(writer.begin()?, changelog, &changes)?;
     }
 }

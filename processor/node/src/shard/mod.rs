@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use trift_client::{Mark, Partition, TransactionalWriter};
+use trift_client::{Cluster, Mark, Partition, TransactionalWriter};
 use trift_sql::Plan;
 
 use self::changelog::Replay;
@@ -113,6 +113,25 @@ impl Post {
     fn replay(&self, changelog: Partition, from: i64) -> Result<Replay> {
         Replay::new(&self.node.control.cluster, changelog, from, self.node.memory.share().fetched)
     }
+
+    /// Replays what the store lacks. If its state does not provably stem from this changelog, that is everything.
+    fn resume(&self, cluster: &Cluster, end: i64, stop: &Stop) -> Result<Replay> {
+        let (store, changelog) = (self.store(), self.changelog());
+        let replay = |from| Replay::new(cluster, changelog.clone(), from, self.node.memory.share().fetched);
+        let Some(anchor) = store.begin_restore(SystemTime::now())? else { return replay(0) };
+        // Its topic has been deleted. Starting from nothing would write all output again.
+        ensure!(end > 0, "{changelog} has lost the job's state: replay the job, or start it from a savepoint");
+        if anchor.offset < end {
+            let mut tail = replay(anchor.offset)?;
+            if tail.starts_with(anchor, stop)? {
+                return Ok(tail);
+            }
+        }
+        let (job, shard, offset) = (self.job(), self.index, anchor.offset);
+        tracing::info!(job, shard, "discarding local state, as its last record is not at changelog offset {offset}");
+        store.discard(SystemTime::now())?;
+        replay(0)
+    }
 }
 
 impl ShardContext {
@@ -127,10 +146,7 @@ pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
     post.reset(grant, None);
     *post.local.figures.lock() = ShardFigures { grant, since_ms: unix_ms(), ..ShardFigures::default() };
     stop.retry(
-        || {
-            let outcome = grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop));
-            outcome.inspect_err(|error| post.node.note_if_of_the_disk(error))
-        },
+        || grant.map_or_else(|| standby::follow(post, stop), |grant| own(post, grant, stop)),
         |error| {
             tracing::warn!(job = post.job(), shard = post.index, "a shard will start again: {error}");
             post.node.tallies.restarted(post.job());
@@ -177,19 +193,15 @@ fn fence(context: &ShardContext, limits: &BatchLimits, stop: &Stop) -> Result<Tr
 /// Replays the changelog from the store's position to the high watermark, which fencing has made final.
 fn restore(context: &ShardContext, stop: &Stop) -> Result<()> {
     const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
-    let (store, changelog, post) = (context.store(), context.changelog(), &context.post);
-    let (end, start) = (context.end_of(&changelog)?, store.begin_restore(SystemTime::now())?);
-    ensure!(
-        start <= end,
-        "{changelog} has lost records of the job's state: replay the job, or start it from a savepoint"
-    );
-    if start == end {
+    let (store, end, post) = (context.store(), context.end_of(&context.changelog())?, &context.post);
+    if end == 0 && store.begin_restore(SystemTime::now())?.is_none() {
         return Ok(());
     }
+    let mut replay = post.resume(&post.node.control.cluster, end, stop)?;
+    let (start, mut logged) = (store.offset(), Instant::now());
     tracing::info!(job = post.job(), shard = post.index, "replaying changelog offsets {start} to {end}");
-    let (mut replay, mut logged) = (context.replay(changelog, start)?, Instant::now());
     while let Some(changes) = replay.next_before(end, stop)? {
-        store.apply(&changes, Some(replay.position()), context.node.memory.share().unsaved)?;
+        store.apply(&changes, replay.last(), context.node.memory.share().unsaved)?;
         context.publish(|status| status.restored = (replay.position() - start, end - start));
         if logged.elapsed() > PROGRESS_INTERVAL {
             tracing::info!(

@@ -1,5 +1,5 @@
 //! Gives a new generation's shard its share of an image. Until the last transaction marks it as done, a restart begins
-//! again, and writes the same keys once more.
+//! again.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -29,8 +29,8 @@ pub(super) fn take(context: &ShardContext, writer: &mut TransactionalWriter, sto
         return Ok(());
     }
     let is_own = |key_group: u8| shard_of_group(key_group, context.count()) == context.index;
-    let keyspaces = live_keyspaces(context);
-    let keyspaces: foldhash::HashSet<_> = keyspaces.iter().map(Keyspace::prefix).collect();
+    let live = live_keyspaces(context);
+    let keyspaces: foldhash::HashSet<_> = live.iter().map(Keyspace::prefix).collect();
     let donors: BTreeSet<_> =
         (0..=u8::MAX).filter(|&it| is_own(it)).map(|it| shard_of_group(it, image.shards)).collect();
     let donors = donors.into_iter().map(|shard| image.generation.changelog(shard));
@@ -38,11 +38,20 @@ pub(super) fn take(context: &ShardContext, writer: &mut TransactionalWriter, sto
     let (total, mut read) = (donors.iter().map(|(end, _)| end).sum(), 0);
 
     let mut write = |changes: Changes| {
-        let offset = changelog::commit(writer, &context.changelog(), &changes)?;
+        let last = changelog::commit(writer.begin()?, &context.changelog(), &changes)?;
         crash::point("seeding");
-        store.apply(&changes, offset, context.node.memory.share().unsaved)
+        store.apply(&changes, last, context.node.memory.share().unsaved)
     };
     let mut share = Changes::default();
+    // An earlier attempt may have copied a key and not its deletion, which the image can have dropped since.
+    let earlier = store.contents()?;
+    for record in live.iter().flat_map(|keyspace| earlier.records(keyspace.prefix(), &[])) {
+        share.push(&record?.0, None);
+        if changelog::is_full(&share) {
+            write(std::mem::take(&mut share))?;
+        }
+    }
+    drop(earlier);
     for (end, donor) in donors {
         let mut replay = context.replay(donor, 0)?;
         while let Some(changes) = replay.next_before(end, stop)? {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 
 use super::Post;
-use super::changelog::Replay;
 use crate::worker::Stop;
 
 /// A takeover replays this many records in a fraction of a second.
@@ -21,8 +20,7 @@ pub(super) fn follow(post: &Post, stop: &Stop) -> Result<()> {
         return Ok(());
     }
     // A fetch after each of the owner's commits would compete with its next step.
-    let (cluster, from) = (post.node.control.cluster.unhurried(), store.begin_restore(SystemTime::now())?);
-    let mut replay = Replay::new(&cluster, changelog.clone(), from, post.node.memory.share().fetched)?;
+    let mut replay = post.resume(&post.node.control.cluster.unhurried(), post.end_of(&changelog)?, stop)?;
     let (mut has_caught_up, mut was_warm) = (false, false);
     loop {
         let (asked, due) = (SystemTime::now(), Instant::now() + CHECK_INTERVAL);
@@ -33,7 +31,7 @@ pub(super) fn follow(post: &Post, stop: &Stop) -> Result<()> {
                 return Ok(());
             }
             let changes = replay.next()?;
-            store.apply(&changes, Some(replay.position()), post.node.memory.share().unsaved)?;
+            store.apply(&changes, replay.last(), post.node.memory.share().unsaved)?;
             store.save_if_due()?;
             if end.take_if(|end| replay.position() >= *end).is_some() {
                 store.mark_current(asked, None);

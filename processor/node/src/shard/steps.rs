@@ -291,12 +291,10 @@ impl<'a> Steps<'a> {
         let mut transaction = self.writer.begin()?;
         self.outbox.send(&mut transaction)?;
         crash::point("output-sent");
-        changelog::send(&mut transaction, &context.changelog(), changes)?;
-        crash::point("changelog-sent");
-        let last = transaction.commit()?;
+        let last = changelog::commit(transaction, &context.changelog(), changes)?;
         context.node.tallies.committed(context.job(), began.elapsed().unwrap_or_default());
         crash::point("committed");
-        context.store().apply(changes, last.map(|last| last + 1), context.node.memory.share().unsaved)?;
+        context.store().apply(changes, last, context.node.memory.share().unsaved)?;
         context.store().mark_current(began, Some(context.grant));
         crash::point("applied");
         Ok(())

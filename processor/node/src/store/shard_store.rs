@@ -11,24 +11,23 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use fjall::{Database, Readable};
 use parking_lot::{Mutex, MutexGuard};
 use trift_dataflow::{Changes, Entry, Keyspace, Store};
 
-use super::TOMBSTONE_RETENTION;
+use super::disk::Disk;
 use super::followers::{Follower, Update};
+use super::position::{Anchor, Position, Saved};
+use super::snapshot::{Snapshot, bare_value, store_error};
 use super::stamps::{self, seconds, unstamped};
 use crate::catalog::Grant;
 
-/// Shorter than any key of state. Its value is a [`Position`]: two numbers of 8 big-endian bytes.
-const POSITION_KEY: &[u8] = b"@";
 /// It bounds the changelog tail that a restart replays.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 const ENTRY_OVERHEAD_BYTES: usize = 64;
 
 pub(crate) struct ShardStore {
-    database: Database,
     keyspace: fjall::Keyspace,
+    disk: Arc<Disk>,
     recent: Mutex<Recent>,
     /// A copy of the position's, which can be read while a save holds the lock.
     offset: AtomicI64,
@@ -39,7 +38,8 @@ struct Recent {
     entries: foldhash::HashMap<Box<[u8]>, Vec<u8>>,
     bytes: usize,
     position: Position,
-    saved: (Position, Instant),
+    saved: Saved,
+    saved_at: Instant,
     /// What has been saved since fjall's memtable was last flushed.
     memtable_bytes: usize,
     /// Set while the state holds every commit. At other times it may be old, or hold half a transaction.
@@ -47,20 +47,6 @@ struct Recent {
     /// It has caught up, and has followed its changelog since.
     is_warm: bool,
     followers: Vec<Follower>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Position {
-    /// The changelog offset from which to replay.
-    offset: i64,
-    /// When the state last held every commit, in seconds since 1970.
-    caught_up_s: u64,
-}
-
-impl Position {
-    fn is_outdated(self, now: SystemTime) -> bool {
-        Duration::from_secs(seconds(now).saturating_sub(self.caught_up_s)) > TOMBSTONE_RETENTION / 2
-    }
 }
 
 /// What a client's read asks of the state.
@@ -72,42 +58,47 @@ pub(crate) enum Access {
 }
 
 impl ShardStore {
-    pub(super) fn open(database: Database, keyspace: fjall::Keyspace) -> Result<Self> {
-        let position = match keyspace.get(POSITION_KEY)?.as_deref().map(<[u8]>::as_chunks) {
-            Some(([offset, caught_up], [])) => {
-                Position { offset: i64::from_be_bytes(*offset), caught_up_s: u64::from_be_bytes(*caught_up) }
-            }
-            _ => Position::default(),
-        };
-        let saved = (position, Instant::now());
+    pub(super) fn open(keyspace: fjall::Keyspace, disk: Arc<Disk>) -> Result<Self> {
+        let saved = disk.read(Saved::load(&disk.database, &keyspace))?;
+        let position = saved.position;
         let recent = Recent {
             entries: Default::default(),
             bytes: 0,
             position,
             saved,
+            saved_at: Instant::now(),
             memtable_bytes: 0,
             grant: None,
             is_warm: false,
             followers: Vec::new(),
         };
-        Ok(Self { database, keyspace, recent: Mutex::new(recent), offset: position.offset.into() })
+        Ok(Self { keyspace, disk, recent: Mutex::new(recent), offset: position.next_offset().into() })
     }
 
-    /// Gives the offset from which to replay the changelog.
+    /// Gives the record after which to replay the changelog, once that is seen to have it. `None` is its start.
     ///
     /// State so old that the changelog may have dropped its deletions is discarded, or deleted keys would come back.
-    pub(crate) fn begin_restore(&self, now: SystemTime) -> Result<i64> {
-        let mut recent = self.recent.lock();
-        if recent.position.is_outdated(now) {
-            if !self.keyspace.is_empty()? {
-                self.keyspace.clear()?;
-            }
-            recent.entries.clear();
-            recent.is_warm = false;
-            (recent.bytes, recent.position) = (0, Position { offset: 0, caught_up_s: seconds(now) });
+    pub(crate) fn begin_restore(&self, now: SystemTime) -> Result<Option<Anchor>> {
+        self.disk.check()?;
+        let position = self.recent.lock().position;
+        let anchor = position.anchor.filter(|_| !position.is_outdated(now));
+        if anchor.is_none() {
+            self.discard(now)?;
         }
-        self.offset.store(recent.position.offset, Ordering::Relaxed);
-        Ok(recent.position.offset)
+        Ok(anchor)
+    }
+
+    pub(crate) fn discard(&self, now: SystemTime) -> Result<()> {
+        let mut recent = self.recent.lock();
+        recent.is_warm = false;
+        if !self.disk.read(self.keyspace.is_empty())? {
+            self.disk.wrote(self.keyspace.clear())?;
+        }
+        recent.entries.clear();
+        (recent.bytes, recent.saved) = (0, Saved::default());
+        recent.position = Position { anchor: None, caught_up_s: seconds(now) };
+        self.offset.store(0, Ordering::Relaxed);
+        Ok(())
     }
 
     pub(crate) fn is_outdated(&self, now: SystemTime) -> bool {
@@ -119,9 +110,9 @@ impl ShardStore {
         self.offset.load(Ordering::Relaxed)
     }
 
-    /// Takes committed changes with their stamps, after which the changelog goes on at `offset`, if that is known.
+    /// Takes committed changes with their stamps. `last` is the last of them in the changelog, if that is known.
     /// Beyond `memory_bytes` they are moved to disk.
-    pub(crate) fn apply(&self, changes: &Changes, offset: Option<i64>, memory_bytes: usize) -> Result<()> {
+    pub(crate) fn apply(&self, changes: &Changes, last: Option<Anchor>, memory_bytes: usize) -> Result<()> {
         let mut recent = self.recent.lock();
         let is_sound = |(key, value): (&[u8], Option<&[u8]>)| {
             (1 + Keyspace::LEN..=u16::MAX.into()).contains(&key.len()) && value.is_none_or(|it| it.len() >= stamps::LEN)
@@ -147,14 +138,16 @@ impl ShardStore {
             }
             *bytes += stored.capacity();
         }
-        recent.position.offset = offset.unwrap_or(recent.position.offset);
-        self.offset.store(recent.position.offset, Ordering::Relaxed);
+        if !changes.is_empty() {
+            recent.position.anchor = last;
+            self.offset.store(recent.position.next_offset(), Ordering::Relaxed);
+        }
         if recent.bytes > memory_bytes {
             self.save_locked(&mut recent)?;
         }
         // fjall's own limit is fixed when a keyspace is made, and a shard's share changes with their number.
         if recent.memtable_bytes > memory_bytes {
-            self.keyspace.rotate_memtable()?;
+            self.disk.wrote(self.keyspace.rotate_memtable())?;
             recent.memtable_bytes = 0;
         }
         Ok(())
@@ -178,7 +171,7 @@ impl ShardStore {
         recent.is_warm = false;
         self.save_locked(&mut recent)?;
         recent.entries.shrink_to_fit();
-        Ok(self.keyspace.rotate_memtable().map(drop)?)
+        self.disk.wrote(self.keyspace.rotate_memtable()).map(drop)
     }
 
     pub(crate) fn offers(&self, access: Access) -> bool {
@@ -194,9 +187,10 @@ impl ShardStore {
         self.save_locked(&mut self.recent.lock())
     }
 
+    /// It also fails if another use of the disk has.
     pub(crate) fn save_if_due(&self) -> Result<()> {
         let mut recent = self.recent.lock();
-        if recent.saved.1.elapsed() >= SAVE_INTERVAL { self.save_locked(&mut recent) } else { Ok(()) }
+        if recent.saved_at.elapsed() >= SAVE_INTERVAL { self.save_locked(&mut recent) } else { self.disk.check() }
     }
 
     /// One entry, for a client.
@@ -210,7 +204,13 @@ impl ShardStore {
         self.save_locked(&mut recent)?;
         recent.followers.retain(|follower| !follower.is_gone());
         recent.followers.extend(follower);
-        Ok(self.disk_snapshot())
+        Ok(Snapshot::new(&self.disk, &self.keyspace))
+    }
+
+    /// The same for the shard's own thread, which need not be serving.
+    pub(crate) fn contents(&self) -> Result<Snapshot> {
+        self.save()?;
+        Ok(Snapshot::new(&self.disk, &self.keyspace))
     }
 
     fn serving(&self, access: Access) -> Result<MutexGuard<'_, Recent>> {
@@ -221,21 +221,19 @@ impl ShardStore {
         Some(self.recent.lock()).filter(offers).context("the job's state is being restored")
     }
 
-    fn disk_snapshot(&self) -> Snapshot {
-        Snapshot { snapshot: self.database.snapshot(), keyspace: self.keyspace.clone() }
-    }
-
     fn lookup(&self, recent: &Recent, key: &[u8]) -> Result<Option<Vec<u8>>> {
         Ok(match recent.entries.get(key) {
             Some(stored) => bare_value(stored),
             None if key.len() > usize::from(u16::MAX) => None,
-            None => self.keyspace.get(key)?.and_then(|stored| bare_value(&stored)),
+            None => self.disk.read(self.keyspace.get(key))?.and_then(|stored| bare_value(&stored)),
         })
     }
 
     fn save_locked(&self, recent: &mut Recent) -> Result<()> {
-        if !recent.entries.is_empty() || recent.position != recent.saved.0 {
-            let mut batch = self.database.batch();
+        self.disk.check()?;
+        if !recent.entries.is_empty() || recent.position != recent.saved.position {
+            self.disk.await_flushes(&self.keyspace)?;
+            let mut batch = self.disk.database.batch();
             // Inserts in key order touch the memtable's nodes while they are in the CPU's cache.
             let mut entries: Vec<_> = recent.entries.iter().collect();
             entries.sort_unstable_by_key(|(key, _)| *key);
@@ -246,13 +244,13 @@ impl ShardStore {
                     batch.insert(&self.keyspace, &**key, &**stored)
                 }
             }
-            let Position { offset, caught_up_s } = recent.position;
-            batch.insert(&self.keyspace, POSITION_KEY, [offset.to_be_bytes(), caught_up_s.to_be_bytes()].concat());
-            batch.commit().context("cannot write local state")?;
+            let saved = recent.saved.replace(recent.position, &self.keyspace, &mut batch);
+            self.disk.wrote(batch.commit())?;
+            recent.saved = saved;
             recent.entries.clear();
             recent.memtable_bytes += std::mem::take(&mut recent.bytes);
         }
-        recent.saved = (recent.position, Instant::now());
+        recent.saved_at = Instant::now();
         Ok(())
     }
 
@@ -280,60 +278,6 @@ impl Store for ShardStore {
     }
 
     fn scan(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<Entry>, trift_dataflow::Error> {
-        self.save().map_err(store_error)?;
-        self.disk_snapshot().scan(prefix, from, limit)
+        self.contents().map_err(store_error)?.scan(prefix, from, limit)
     }
-}
-
-#[derive(Clone)]
-pub(crate) struct Snapshot {
-    snapshot: fjall::Snapshot,
-    keyspace: fjall::Keyspace,
-}
-
-impl Snapshot {
-    /// In key order, the entries that begin with `prefix` and are not before `from`.
-    pub(crate) fn entries(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = Result<Entry>> + use<> {
-        self.stored(prefix, from).map(|entry| {
-            let (key, stored) = entry?;
-            Ok((key.to_vec(), bare_value(&stored).context("a stored value is too short")?))
-        })
-    }
-
-    /// The same as changelog records: each key with its key group, and each value with its stamp.
-    pub(crate) fn records(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = Result<Entry>> + use<> {
-        self.stored(prefix, from).map(|entry| {
-            let (key, stored) = entry?;
-            let (key_group, value) = stored.split_at_checked(1).context("a stored value is too short")?;
-            Ok(([key_group, &key].concat(), value.to_vec()))
-        })
-    }
-
-    fn stored(&self, prefix: &[u8], from: &[u8]) -> impl Iterator<Item = fjall::Result<fjall::KvPair>> + use<> {
-        let in_prefix = from <= prefix || from.starts_with(prefix);
-        let start = std::ops::Bound::Included(from.max(prefix).into());
-        // With an end, the scan need not pass over the deletions that follow the prefix.
-        let range =
-            in_prefix.then(|| self.snapshot.range(&self.keyspace, (start, fjall::util::prefix_to_range(prefix).1)));
-        range.into_iter().flatten().map(|entry| entry.into_inner())
-    }
-}
-
-impl Store for Snapshot {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, trift_dataflow::Error> {
-        let stored = self.snapshot.get(&self.keyspace, key).map_err(|error| store_error(error.into()))?;
-        Ok(stored.and_then(|stored| bare_value(&stored)))
-    }
-
-    fn scan(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<Entry>, trift_dataflow::Error> {
-        self.entries(prefix, from).take(limit).collect::<Result<_>>().map_err(store_error)
-    }
-}
-
-fn bare_value(stored: &[u8]) -> Option<Vec<u8>> {
-    unstamped(stored.get(1..)?)
-}
-
-fn store_error(error: anyhow::Error) -> trift_dataflow::Error {
-    trift_dataflow::Error::Store(format!("{error:#}"))
 }

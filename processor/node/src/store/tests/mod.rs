@@ -1,3 +1,5 @@
+mod damage;
+
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
@@ -16,6 +18,10 @@ fn put(key: &[u8], value: &[u8]) -> Changes {
     let mut changes = Changes::default();
     changes.write(9, keyspace(0), key, Some(value));
     stamped(&changes, SystemTime::now())
+}
+
+fn at(offset: i64) -> Option<Anchor> {
+    Some(Anchor::new(offset, 0, b"key", None))
 }
 
 fn serving(state: &LocalState, name: &str) -> Arc<ShardStore> {
@@ -59,12 +65,12 @@ fn a_restart_replays_from_the_position_saved_with_the_entries() {
     {
         let state = LocalState::open(folder.path(), 1 << 20).unwrap();
         let store = serving(&state, "shard");
-        store.apply(&put(b"k", b"saved"), Some(5), 0).unwrap();
-        store.apply(&put(b"k", b"in memory"), Some(8), usize::MAX).unwrap();
+        store.apply(&put(b"k", b"saved"), at(5), 0).unwrap();
+        store.apply(&put(b"k", b"in memory"), at(8), usize::MAX).unwrap();
     }
     let state = LocalState::open(folder.path(), 1 << 20).unwrap();
     let (store, key) = (state.store("shard").unwrap(), keyspace(0).store_key(b"k"));
-    assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), 5);
+    assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), at(5));
     assert_eq!(store.get(&key).unwrap().unwrap(), b"saved");
     assert!(store.read(&key, Access::Stale).is_err());
 }
@@ -74,10 +80,23 @@ fn state_that_may_have_missed_deletions_is_discarded() {
     let folder = tempfile::tempdir().unwrap();
     let state = LocalState::open(folder.path(), 1 << 20).unwrap();
     let store = serving(&state, "shard");
-    store.apply(&put(b"on disk", b"v"), Some(4), 0).unwrap();
-    store.apply(&put(b"in memory", b"v"), Some(5), usize::MAX).unwrap();
-    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION / 3).unwrap(), 5);
-    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION).unwrap(), 0);
+    store.apply(&put(b"on disk", b"v"), at(4), 0).unwrap();
+    store.apply(&put(b"in memory", b"v"), at(5), usize::MAX).unwrap();
+    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION / 3).unwrap(), at(5));
+    assert_eq!(store.begin_restore(SystemTime::now() + TOMBSTONE_RETENTION).unwrap(), None);
+    assert_eq!(store.scan(keyspace(0).prefix(), &[], 9).unwrap(), []);
+}
+
+#[test]
+fn state_whose_last_record_is_unknown_is_discarded() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let store = serving(&state, "shard");
+    store.apply(&put(b"k", b"1"), at(4), 0).unwrap();
+    store.apply(&Changes::default(), None, 0).unwrap();
+    assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), at(4));
+    store.apply(&put(b"k", b"2"), None, 0).unwrap();
+    assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), None);
     assert_eq!(store.scan(keyspace(0).prefix(), &[], 9).unwrap(), []);
 }
 
@@ -88,7 +107,10 @@ fn a_folder_in_use_or_from_a_later_release_is_refused() {
     assert!(matches!(LocalState::open(folder.path(), 1 << 20), Err(StartError::FolderInUse(_))));
     drop(first);
     fs::write(folder.path().join("format"), "trift processor format 2\n").unwrap();
+    fs::remove_file(folder.path().join("lock")).unwrap();
+    let before = damage::files(folder.path());
     assert!(matches!(LocalState::open(folder.path(), 1 << 20), Err(StartError::NewerFormat(_))));
+    assert!(damage::files(folder.path()) == before);
 }
 
 #[test]
