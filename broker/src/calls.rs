@@ -27,6 +27,13 @@ macro_rules! calls {
             type Reply = $reply;
         })*
 
+        /// Of each call and each reply.
+        #[cfg(test)]
+        pub(crate) const CODECS: &[crate::peers::fuzzing::Recode] = {
+            use crate::peers::fuzzing::recode;
+            &[$(recode::<$type>, recode::<Result<$reply, Refusal>>),*]
+        };
+
         /// `None` for a call that cannot be read.
         pub(crate) fn answer($node: Arc<Node>, key: u8, body: &[u8]) -> Option<BoxFuture<'static, Unsent>> {
             match key {

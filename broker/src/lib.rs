@@ -15,6 +15,9 @@ mod coordinator;
 mod data_folder;
 mod env;
 mod error;
+#[cfg(test)]
+#[path = "../../fuzz/harness/mod.rs"]
+mod fuzz;
 mod groups;
 mod http;
 mod log;

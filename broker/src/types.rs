@@ -5,6 +5,9 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+/// No offset, index, term or file size gets this far. One that is read is held below it, so that no sum overflows.
+pub(crate) const UNREACHED: u64 = 1 << 62;
+
 /// A record's place in its partition, as Kafka clients see it. Raft's own entries take none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Offset(pub(crate) i64);
@@ -12,6 +15,10 @@ pub(crate) struct Offset(pub(crate) i64);
 impl Offset {
     /// How the protocol says "no offset".
     pub(crate) const ABSENT: Self = Self(-1);
+
+    pub(crate) fn is_possible(self) -> bool {
+        (0..UNREACHED as i64).contains(&self.0)
+    }
 }
 
 impl Add<i64> for Offset {

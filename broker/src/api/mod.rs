@@ -162,6 +162,10 @@ macro_rules! apis {
     ($($module:ident),* $(,)?) => {
         pub(crate) const ALL: &[Api] = &[$($module::API),*];
 
+        #[cfg(test)]
+        pub(crate) const CODECS: &[fuzzing::Codec] =
+            &[$(fuzzing::Codec::of::<$module::Request, $module::Response>(&$module::API)),*];
+
         async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {
             let stopwatch = (Arc::clone(&call.node.metrics), Instant::now());
             $(if header.api_key == $module::API.key {
@@ -371,5 +375,7 @@ fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
     items
 }
 
+#[cfg(test)]
+pub(crate) mod fuzzing;
 #[cfg(test)]
 mod tests;

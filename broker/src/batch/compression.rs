@@ -12,6 +12,8 @@ const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
+const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
+
 pub(super) fn decompress(codec: i16, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
     decompress_within(codec, bytes, MAX_DECOMPRESSED_BYTES)
 }
@@ -21,7 +23,7 @@ pub(super) fn decompress_within(codec: i16, bytes: &[u8], limit: usize) -> Resul
         0 => return Ok(Cow::Borrowed(bytes)),
         1 => read_within(flate2::bufread::MultiGzDecoder::new(bytes), limit),
         2 => snappy(bytes, limit),
-        3 => read_within(lz4_flex::frame::FrameDecoder::new(bytes), limit),
+        3 => lz4(bytes, limit),
         4 => zstd::Decoder::with_buffer(bytes).and_then(|decoder| read_within(decoder, limit)),
         _ => Err(io::Error::other(format!("there is no codec {codec}"))),
     };
@@ -68,6 +70,31 @@ fn read_within(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     Ok(plain)
+}
+
+/// The decoder takes more than consumers do: a frame that is cut short, has linked blocks, or is followed by more.
+fn lz4(mut bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    if after_lz4_frame(bytes) != Some(&[]) {
+        return Err(io::Error::other("it is not one whole LZ4 frame of independent blocks"));
+    }
+    let plain = read_within(lz4_flex::frame::FrameDecoder::new(&mut bytes), limit)?;
+    if bytes.is_empty() { Ok(plain) } else { Err(io::Error::other("an LZ4 block is empty")) }
+}
+
+fn after_lz4_frame(bytes: &[u8]) -> Option<&[u8]> {
+    let [flags, _block_size, rest @ ..] = bytes.strip_prefix(LZ4_MAGIC)? else { return None };
+    let [is_independent, sums_blocks, states_size, sums_content] =
+        [5, 4, 3, 2].map(|bit| usize::from(flags >> bit & 1));
+    let header_checksum = 1;
+    let mut blocks = rest.get(8 * states_size + header_checksum..).filter(|_| is_independent == 1)?;
+    loop {
+        let (size, rest) = blocks.split_first_chunk()?;
+        blocks = match u32::from_le_bytes(*size) {
+            0 => return rest.get(4 * sums_content..),
+            // The top bit marks a block that is stored as it is.
+            size => rest.get((size & u32::MAX >> 1) as usize + 4 * sums_blocks..)?,
+        };
+    }
 }
 
 fn snappy(bytes: &[u8], limit: usize) -> io::Result<Vec<u8>> {

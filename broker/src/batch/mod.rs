@@ -8,7 +8,7 @@ mod thinning;
 use std::fmt;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 pub(crate) use builder::BatchBuilder;
 pub(crate) use records::Record;
@@ -49,12 +49,20 @@ pub(crate) const PREFIX_BYTES: usize = at::MAGIC;
 
 /// Invariant: `bytes` holds a whole header. Its prefix may be stale: the fields here are what counts, so that
 /// assigning an offset needs no copy of a shared buffer.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub(crate) struct Batch {
     base_offset: Offset,
     leader_epoch: i32,
     max_timestamp: i64,
     bytes: Bytes,
+}
+
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (base_offset, leader_epoch, max_timestamp, bytes) = Deserialize::deserialize(deserializer)?;
+        let batch = Self::from_log(bytes, max_timestamp).map(|batch| Self { base_offset, leader_epoch, ..batch });
+        batch.filter(Self::has_possible_offsets).ok_or_else(|| de::Error::custom("it is no whole batch"))
+    }
 }
 
 fn invalid(problem: &str) -> Refusal {
@@ -215,6 +223,10 @@ impl Batch {
         i64::from(i32::from_be_bytes(self.field(at::LAST_OFFSET_DELTA))) + 1
     }
 
+    pub(crate) fn has_possible_offsets(&self) -> bool {
+        self.base_offset.is_possible() && self.offset_count() > 0
+    }
+
     pub(crate) fn leader_epoch(&self) -> i32 {
         self.leader_epoch
     }
@@ -288,5 +300,7 @@ impl fmt::Debug for Batch {
     }
 }
 
+#[cfg(test)]
+mod fuzzing;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -14,7 +14,7 @@ pub(super) fn split_first(bytes: &[u8], base_timestamp: i64) -> Option<(Record<'
     let mut fields = Cursor(outer.nullable_bytes()??);
     let _attributes = fields.0.split_off_first()?;
     let record = Record {
-        timestamp: base_timestamp.wrapping_add(fields.varint()?),
+        timestamp: base_timestamp.wrapping_add(fields.varlong()?),
         offset_delta: fields.varint()?,
         key: fields.nullable_bytes()?,
         value: fields.nullable_bytes()?,
@@ -29,11 +29,21 @@ pub(super) fn split_first(bytes: &[u8], base_timestamp: i64) -> Option<(Record<'
 struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
-    /// A zigzag varint.
+    /// Java's consumer fails on more than five bytes, even if they spell a small number.
     #[inline]
     fn varint(&mut self) -> Option<i64> {
+        self.zigzag(i32::BITS)
+    }
+
+    #[inline]
+    fn varlong(&mut self) -> Option<i64> {
+        self.zigzag(i64::BITS)
+    }
+
+    #[inline]
+    fn zigzag(&mut self, bits: u32) -> Option<i64> {
         let (mut zigzag, mut shift) = (0u64, 0);
-        while shift < 64 {
+        while shift < bits {
             let byte = *self.0.split_off_first()?;
             zigzag |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {

@@ -40,7 +40,11 @@ fn changed(change: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     sealed(bytes)
 }
 
-fn sealed(mut bytes: Vec<u8>) -> Bytes {
+/// With a matching length and checksum, if there is room for them.
+pub(crate) fn sealed(mut bytes: Vec<u8>) -> Bytes {
+    if bytes.len() < at::ATTRIBUTES {
+        return bytes.into();
+    }
     let (length, checksum) = ((bytes.len() - at::LEADER_EPOCH) as u32, checksum(&bytes[at::ATTRIBUTES..]));
     bytes[at::LENGTH..at::LEADER_EPOCH].copy_from_slice(&length.to_be_bytes());
     bytes[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
@@ -117,6 +121,46 @@ fn unsound_batches_are_refused_by_name() {
     flipped[at::RECORDS + 7] ^= 1;
     assert_eq!(code(flipped.into()), ErrorCode::CORRUPT_MESSAGE);
     assert_eq!(Batch::from_client(sound, true).unwrap_err().refusal.code, ErrorCode::INVALID_RECORD);
+}
+
+#[test]
+fn a_padded_number_is_refused_where_consumers_would_fail() {
+    let with_count_of_headers = |count: &[u8]| {
+        let mut bytes = batch_of(BatchBuilder::new(0, None), &[""]).into_bytes().to_vec();
+        bytes.splice(bytes.len() - 1.., count.iter().copied());
+        bytes[at::RECORDS] += 2 * (count.len() as u8 - 1);
+        Batch::from_client(sealed(bytes), false)
+    };
+    assert!(with_count_of_headers(b"\x80\x80\x80\x80\0").is_ok());
+    assert!(with_count_of_headers(b"\x80\x80\x80\x80\x80\0").is_err());
+}
+
+#[test]
+fn lz4_must_be_one_whole_frame_of_independent_blocks() {
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+    let frame = |info| {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        encoder.write_all(b"records").unwrap();
+        encoder.finish().unwrap()
+    };
+    let is_read = |bytes: &[u8]| compression::decompress(3, bytes).is_ok_and(|plain| *plain == *b"records");
+    let sound = frame(FrameInfo::new());
+    let (blocks, end_mark) = sound.split_at(sound.len() - 4);
+    assert!(is_read(&sound));
+    assert!(is_read(&frame(FrameInfo::new().content_size(Some(7)).block_checksums(true).content_checksum(true))));
+    assert!(!is_read(blocks));
+    assert!(!is_read(&[&sound[..], b"more"].concat()));
+    assert!(!is_read(&[blocks, b"\x01\0\0\0\0\x04\0\0\x80more", end_mark].concat()));
+    assert!(!is_read(&frame(FrameInfo::new().block_mode(BlockMode::Linked))));
+}
+
+#[test]
+fn a_peer_cannot_send_half_a_batch() {
+    let sent = |base_offset: i64, bytes: &[u8]| {
+        postcard::from_bytes::<Batch>(&postcard::to_stdvec(&(base_offset, 0i32, 0i64, bytes)).unwrap()).is_ok()
+    };
+    let sound = changed(|_| {});
+    assert!(sent(0, &sound) && !sent(0, &sound[..30]) && !sent(i64::MAX, &sound));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::{Entry, Payload};
 use crate::batch::{Batch, NO_TIMESTAMP, PREFIX_BYTES};
 use crate::env::{Access, Disk, File};
 use crate::stored::{checksum, damage};
-use crate::types::{LogIndex, Offset, Term};
+use crate::types::{LogIndex, Offset, Term, UNREACHED};
 
 pub(super) const HEADER_BYTES: usize = 46;
 
@@ -71,7 +71,7 @@ impl Header {
         {
             return None;
         }
-        Some(Self {
+        let header = Self {
             kind: fields.get_u8(),
             follows_sync: fields.get_u8() != 0,
             payload_bytes: fields.get_u32(),
@@ -80,7 +80,8 @@ impl Header {
             term: Term(fields.get_u64()),
             end_offset: Offset(fields.get_i64()),
             max_timestamp: fields.get_i64(),
-        })
+        };
+        (header.index.0.max(header.term.0) < UNREACHED && header.end_offset.is_possible()).then_some(header)
     }
 }
 
@@ -198,7 +199,9 @@ impl FrameReader {
             BLANK => Some(Payload::Blank),
             MEMBERSHIP => Some(Payload::Membership(bytes)),
             TRIM => bytes.try_get_i64().ok().map(|offset| Payload::Trim(Offset(offset))),
-            _ => Batch::from_log(bytes, header.max_timestamp).map(Payload::Batch),
+            _ => Batch::from_log(bytes, header.max_timestamp)
+                .filter(|batch| batch.has_possible_offsets() && batch.end_offset() == header.end_offset)
+                .map(Payload::Batch),
         };
         let payload = payload.ok_or_else(|| self.damage("is not what its kind says"))?;
         self.skip(header);

@@ -39,8 +39,8 @@ impl Files {
             outline.marks.push(outline.extent.start);
             return Ok(read(&outline));
         }
-        outline.marks = match stored::load::<Outline>(&*self.disk, &segment.index_path()) {
-            Ok(Some(indexed)) if indexed.extent.end == outline.extent.end => indexed.marks,
+        outline.marks = match segment.load_index(&*self.disk) {
+            Some(indexed) if indexed.extent.end == outline.extent.end => indexed.marks,
             _ => self.rebuild_index(segment, &outline)?.marks,
         };
         let found = read(&outline);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::segment::{Outline, Segment};
 use crate::env::Disk;
 use crate::stored::{self, damage};
-use crate::types::{LogIndex, Offset, Term};
+use crate::types::{LogIndex, Offset, Term, UNREACHED};
 
 const FILE_NAME: &str = "manifest";
 
@@ -34,6 +34,18 @@ impl<S> Manifest<S> {
     }
 }
 
+impl Manifest<Listed> {
+    fn is_sound(&self) -> bool {
+        let is_continued = |(_, before): &Listed, (_, after): &Listed| {
+            let (end, start) = (before.extent.end, after.extent.start);
+            (end.index, end.offset) == (start.index, start.offset)
+        };
+        self.segments.iter().all(|(id, outline)| *id < UNREACHED && outline.is_sound())
+            && self.segments.is_sorted_by(is_continued)
+            && self.checkpoint_id.max(self.floor.map_or(0, |(term, _)| term.0)) < UNREACHED
+    }
+}
+
 impl Manifest {
     pub(super) fn of(segments: Vec<Arc<Segment>>) -> Self {
         Self { segments, floor: None, clean_end: Offset(0), checkpoint_id: 0 }
@@ -46,6 +58,7 @@ impl Manifest {
     pub(super) fn load(disk: &dyn Disk, folder: &Path) -> io::Result<Option<Self>> {
         match stored::load::<Manifest<Listed>>(disk, &Self::path(folder))? {
             Some(listed) if listed.segments.is_empty() => Err(damage(folder.display(), "its manifest is empty")),
+            Some(listed) if !listed.is_sound() => Err(damage(folder.display(), "its manifest contradicts itself")),
             listed => Ok(listed.map(|it| it.map(|(id, outline)| Segment::new(folder, *id, outline.clone())))),
         }
     }

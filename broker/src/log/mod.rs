@@ -333,4 +333,6 @@ impl Log {
 #[cfg(test)]
 mod compaction_tests;
 #[cfg(test)]
+mod fuzzing;
+#[cfg(test)]
 mod tests;

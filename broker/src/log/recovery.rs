@@ -37,6 +37,9 @@ pub(super) fn recover(disk: &dyn Disk, folder: &Path) -> io::Result<(Manifest, b
     }
     found.remove(&manifest.checkpoint_path(folder));
     let is_torn = recover_active(disk, manifest.active())?;
+    if manifest.floor.is_some_and(|(_, last)| last >= manifest.active().extent().end.index) {
+        return Err(damage(folder.display(), "it ends before the entries that its manifest counts as purged"));
+    }
     // The manifest must be durable before the files that its predecessor lists are removed.
     stored::synced(disk.sync_dir(folder))?;
     found.retain(|path| has_extension(path, &["log", "index", "checkpoint", "draft"]));
@@ -53,8 +56,7 @@ fn recover_active(disk: &dyn Disk, segment: &Segment) -> io::Result<bool> {
     let mut file = disk.open(&segment.path, Access::Write)?;
     let size = file.size()?;
     stored::check_file_header(&segment.path, &file.read_at(0, FILE_HEADER_BYTES.min(size as usize))?)?;
-    let indexed = stored::load::<Outline>(disk, &segment.index_path()).ok().flatten();
-    let mut outline = indexed.unwrap_or_else(|| segment.outline.lock().emptied());
+    let mut outline = segment.load_index(disk).unwrap_or_else(|| segment.outline.lock().emptied());
     let known_end = outline.extent.end.position;
     if size < known_end {
         return Err(damage(segment.path.display(), "it is shorter than its index says"));

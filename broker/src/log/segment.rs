@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{FrameReader, Header};
 use crate::batch::NO_TIMESTAMP;
-use crate::stored::FILE_HEADER_BYTES;
-use crate::types::{LogIndex, Offset, Term};
+use crate::env::Disk;
+use crate::stored::{self, FILE_HEADER_BYTES};
+use crate::types::{LogIndex, Offset, Term, UNREACHED};
 
 /// A lookup reads about this much before what it wants. An index takes 0.2% of its segment's size in memory.
 pub(super) const INDEX_INTERVAL_BYTES: usize = 16 << 10;
@@ -79,6 +80,21 @@ impl Outline {
         let start = Mark { position: FILE_HEADER_BYTES as u64, index, offset, max_timestamp: NO_TIMESTAMP };
         let extent = Extent { start, end: start, seen: None, spent_ms: None };
         Self { extent, terms: Vec::new(), marks: vec![start] }
+    }
+
+    /// Whether one that was read can be used. A checksum does not show that its writer was right.
+    pub(super) fn is_sound(&self) -> bool {
+        let Extent { start, end, .. } = self.extent;
+        let is_ordered = |a: &Mark, b: &Mark| a.position <= b.position && a.index <= b.index && a.offset <= b.offset;
+        let advances = |a: &Mark, b: &Mark| is_ordered(a, b) && a.position < b.position && a.index < b.index;
+        start.position == FILE_HEADER_BYTES as u64
+            && end.position.max(end.index.0) < UNREACHED
+            && start.offset.is_possible()
+            && end.offset.is_possible()
+            && self.marks.first().is_none_or(|first| *first == start)
+            && self.marks.is_sorted_by(advances)
+            && is_ordered(self.marks.last().unwrap_or(&start), &end)
+            && self.terms.iter().all(|(term, last)| term.0 < UNREACHED && *last < end.index)
     }
 
     pub(super) fn emptied(&self) -> Self {
@@ -173,6 +189,12 @@ impl Segment {
 
     pub(super) fn extent(&self) -> Extent {
         self.outline.lock().extent
+    }
+
+    /// The outline in its index file, unless that is missing or of no use.
+    pub(super) fn load_index(&self, disk: &dyn Disk) -> Option<Outline> {
+        let indexed = stored::load::<Outline>(disk, &self.index_path()).ok()??;
+        (indexed.is_sound() && indexed.marks.first() == Some(&self.extent().start)).then_some(indexed)
     }
 
     pub(super) fn index_path(&self) -> PathBuf {

@@ -17,7 +17,7 @@ use super::manifest::Manifest;
 use super::segment::{Extent, Mark, NO_LIMIT, Outline, SCAN_CHUNK_BYTES, Segment};
 use crate::env::Access;
 use crate::stored::{self, checksum};
-use crate::types::{LogIndex, Offset, Term};
+use crate::types::{LogIndex, Offset, Term, UNREACHED};
 
 const PIECE_BYTES: usize = 1 << 20;
 /// More than a piece's fields take besides its bytes.
@@ -49,6 +49,11 @@ struct Ending {
 impl Piece {
     pub(crate) fn size(&self) -> usize {
         PIECE_OVERHEAD_BYTES + self.bytes.len()
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_frames(self, change: impl FnOnce(&[u8]) -> Vec<u8>) -> Self {
+        if let Part::Segment { .. } = self.part { Self { bytes: change(&self.bytes).into(), ..self } } else { self }
     }
 }
 
@@ -235,7 +240,7 @@ impl Incoming {
         outline.extend_over(&mut frames, NO_LIMIT, |_, _| true).map_err(refused)?;
         let found = std::mem::replace(&mut outline.extent, extent);
         let is_covered = found.end.index <= extent.end.index && found.end.offset <= extent.end.offset;
-        if !is_covered || extent.start != segment.extent().start || extent.bytes() != size {
+        if !is_covered || !outline.is_sound() || extent.start != segment.extent().start || extent.bytes() != size {
             return Err(refused("a segment is not as its sender describes it"));
         }
         *segment.outline.lock() = outline;
@@ -249,7 +254,8 @@ impl Incoming {
         let end = self.segments.last().filter(|_| self.written.is_none()).map(|segment| segment.extent().end.index);
         let ending =
             self.ending.take().filter(|ending| end.and_then(|end| end.0.checked_sub(1)) == Some(ending.last.1.0));
-        let ending = ending.ok_or_else(|| refused("it is not complete"))?;
+        let ending =
+            ending.filter(|ending| ending.last.0.0 < UNREACHED).ok_or_else(|| refused("it is not complete"))?;
         if checksum(&self.checkpoint) != ending.checkpoint_checksum {
             return Err(refused("its checkpoint fails its checksum"));
         }

@@ -1,6 +1,8 @@
 //! Calls between nodes. All partitions share three connections in each direction, and one judgement of who is alive.
 
 mod frame;
+#[cfg(test)]
+pub(crate) mod fuzzing;
 mod greeting;
 mod link;
 mod liveness;

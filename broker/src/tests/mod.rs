@@ -6,6 +6,7 @@ mod consumer_groups;
 mod disk_faults;
 mod encryption;
 mod fairness;
+mod fuzzing;
 mod groups;
 mod log_life;
 mod mixed_groups;

@@ -4,6 +4,8 @@
 //! `apache-avro` will not do: its parser can panic on references and copies a type for each alias, and its checker
 //! neither looks into a type that is mentioned by name nor knows a type's aliases.
 
+#[cfg(test)]
+mod fuzzing;
 mod parser;
 mod resolution;
 #[cfg(test)]

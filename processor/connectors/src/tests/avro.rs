@@ -10,7 +10,7 @@ pub(super) fn avro(schema: SchemaRef, declared: Option<Value>) -> RecordLayout {
     layout(schema, Format::Avro(options))
 }
 
-fn debezium(schema: SchemaRef, images: usize) -> RecordLayout {
+pub(super) fn debezium(schema: SchemaRef, images: usize) -> RecordLayout {
     let options = AvroOptions { columns: schema.fields()[..images].into(), is_debezium: true, ..Default::default() };
     RecordLayout { value: part(&schema, Format::Avro(options), 0..images), ..avro(schema, None) }
 }

@@ -81,23 +81,30 @@ fn mangle(mut bytes: Vec<u8>, random: &mut Random) -> Vec<u8> {
 }
 
 #[test]
-fn mangled_syntax_is_refused_when_serde_refuses_it() {
+fn fuzz_json_syntax() {
     let random = &mut seeded(1);
-    let mut decoder = Decoder::new(&layout(schema(&[]), super::json()));
-    for _ in 0..10_000 {
-        let bytes = mangle(document(random).0.into_bytes(), random);
-        decoder.push(&Record { value: Some(&bytes), ..Record::default() });
-        let accepted = decoder.finish().failures.is_empty();
-        let wanted = match serde_json::from_slice::<Value>(&bytes) {
-            Ok(value) => value.is_object(),
-            // Flink allows these, and so do we.
-            Err(error) if ["control", "surrogate", "out of range"].iter().any(|it| error.to_string().contains(it)) => {
-                continue;
-            }
-            Err(_) => false,
+    let samples: Vec<_> = (0..50).map(|_| document(random).0.into_bytes()).collect();
+    let mangled = samples.iter().cycle().take(200).map(|sample| mangle(sample.clone(), random));
+    let (unread, typed) = (layout(schema(&[]), super::json()), model_layout());
+    fuzz::check(&mangled.chain(samples.clone()).collect::<Vec<_>>(), 10_000, |input| {
+        let read = |layout| {
+            let mut decoder = Decoder::new(layout);
+            decoder.push(&Record { value: Some(input), ..Record::default() });
+            values(&decoder.finish().batch.rows).pop()
         };
-        assert_eq!(accepted, wanted, "{}", String::from_utf8_lossy(&bytes));
-    }
+        // Flink allows these, and so do we.
+        let allowed = ["control", "surrogate", "hex escape", "out of range", "recursion"];
+        let object = match serde_json::from_slice::<Value>(input) {
+            Err(error) if allowed.iter().any(|it| error.to_string().contains(it)) => return drop(read(&typed)),
+            parsed => parsed.ok().filter(Value::is_object),
+        };
+        assert_eq!(read(&unread).is_some(), object.is_some());
+        let Some((row, object)) = read(&typed).map(|row| (row, object.unwrap())) else { return };
+        // Values of other types are converted.
+        assert!(!object["id"].is_i64() || row["id"] == object["id"]);
+        assert!(!object["idé\""]["name"].is_string() || row["idé\""]["name"] == object["idé\""]["name"]);
+        assert!(!object[LONG_NAME][0].is_string() || row[LONG_NAME][0] == object[LONG_NAME][0]);
+    });
 }
 
 #[test]

@@ -7,6 +7,9 @@ mod csv;
 mod debezium;
 mod epoch;
 mod files;
+#[path = "../../../../fuzz/harness/mod.rs"]
+mod fuzz;
+mod fuzzing;
 mod generator;
 mod json_model;
 mod json_values;

@@ -32,6 +32,11 @@ fn check(layout: &RecordLayout, mut records: Vec<Encoded>, random: &mut Random) 
     for part in records.iter_mut().flat_map(|(key, value)| [key, value]).flatten() {
         (0..random.random_range(0..3)).for_each(|_| mutate(part, random));
     }
+    assert!(read_together_and_alone(layout, &records) > 0);
+}
+
+/// Returns the number of rows.
+pub(super) fn read_together_and_alone(layout: &RecordLayout, records: &[Encoded]) -> usize {
     let read = |records: &[Encoded]| {
         let mut decoder = Decoder::new(layout);
         for (key, value) in records {
@@ -39,24 +44,30 @@ fn check(layout: &RecordLayout, mut records: Vec<Encoded>, random: &mut Random) 
         }
         decoder.finish()
     };
-    let together = read(&records);
+    let together = read(records);
     together.batch.rows.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
     let (mut rows, mut failures) = (Vec::new(), Vec::new());
     for (origin, alone) in (0..).zip(records.chunks(1).map(read)) {
         rows.extend(changes(&alone).into_iter().map(|(_, weight, row)| (origin, weight, row)));
         failures.extend(alone.failures.into_iter().map(|(_, reason)| (origin, reason)));
     }
-    assert!(!rows.is_empty() && failures.iter().all(|(_, reason)| !reason.contains(char::is_control)));
+    assert!(failures.iter().all(|(_, reason)| !reason.contains(char::is_control)));
     assert_eq!((changes(&together), &together.failures), (rows, &failures));
     assert_eq!(encode(layout, &together.batch).len(), together.batch.len());
     print_lines(&together.batch, None, &mut Vec::new());
+    together.batch.len()
+}
+
+/// Every type that CSV can hold.
+pub(super) fn flat_types() -> SchemaRef {
+    let flat = every_type().fields().iter().filter(|it| !it.data_type().is_nested()).cloned().collect::<Vec<_>>();
+    let nested = fields(&[("row", row_of(&[("b", TIMESTAMP)])), ("list", array_of(DataType::Date32))]);
+    Arc::new(Schema::new([flat, nested.to_vec()].concat()))
 }
 
 #[test]
 fn no_mutation_of_any_format_costs_another_record() {
-    let flat = every_type().fields().iter().filter(|it| !it.data_type().is_nested()).cloned().collect::<Vec<_>>();
-    let nested = fields(&[("row", row_of(&[("b", TIMESTAMP)])), ("list", array_of(DataType::Date32))]);
-    let flat = Arc::new(Schema::new([flat, nested.to_vec()].concat()));
+    let flat = flat_types();
     for seed in 0..8 {
         let (random, ignores) = (&mut seeded(seed), seed % 2 == 1);
         let json = Format::Json(JsonOptions { ignore_parse_errors: ignores, ..Default::default() });
