@@ -1,23 +1,21 @@
 //! One fixed address in front of processors whose addresses change. It passes bytes on, so TLS and tokens stay theirs.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use trift_config::credentials::TlsFiles;
 
+use crate::callers::Callers;
 use crate::files::SettingError;
 use crate::probe::{PortUrl, Probe};
+use crate::watched::WatchedStream;
 
-/// As many as a processor's port holds. Further ones wait to be accepted.
-const MAX_CONNECTIONS: usize = 4096;
 const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -103,27 +101,31 @@ async fn examine(probe: Probe, address: SocketAddr, needs_tokens: bool) -> Resul
 }
 
 async fn accept(listener: TcpListener, targets: watch::Receiver<Vec<SocketAddr>>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((caller, _)) = listener.accept().await else {
+    let callers = Callers::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let targets = targets.clone();
+        let Some(caller) = callers.admit() else { continue };
+        let (stream, targets) =
+            (WatchedStream { stream, caller: caller.clone(), keeps_requests: false }, targets.clone());
         tokio::spawn(async move {
-            relay(caller, targets).await;
-            drop(place);
+            tokio::select! {
+                () = caller.displaced() => {}
+                () = relay(stream, targets) => {}
+            }
         });
     }
 }
 
 /// Ends when either side does, or when the processor stops answering: one that is cut off closes nothing.
-async fn relay(mut caller: TcpStream, mut targets: watch::Receiver<Vec<SocketAddr>>) {
+async fn relay(mut caller: WatchedStream<TcpStream>, mut targets: watch::Receiver<Vec<SocketAddr>>) {
     let candidates = targets.borrow().clone();
     for address in candidates {
         let Ok(Ok(mut processor)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await else { continue };
         // A failure costs only latency.
-        let _ = (caller.set_nodelay(true), processor.set_nodelay(true));
+        let _ = (caller.stream.set_nodelay(true), processor.set_nodelay(true));
         tokio::select! {
             _ = exchange(&mut caller, &mut processor) => {}
             _ = targets.wait_for(|targets| !targets.contains(&address)) => {}
@@ -133,12 +135,12 @@ async fn relay(mut caller: TcpStream, mut targets: watch::Receiver<Vec<SocketAdd
 }
 
 /// A caller that never closes its side must not keep its place.
-async fn exchange(caller: &mut TcpStream, processor: &mut TcpStream) {
-    async fn pass(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+async fn exchange(caller: impl AsyncRead + AsyncWrite, processor: &mut TcpStream) {
+    async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
         let _ = tokio::io::copy(&mut from, &mut to).await;
         let _ = to.shutdown().await;
     }
-    let ((from_caller, to_caller), (from_processor, to_processor)) = (caller.split(), processor.split());
+    let ((from_caller, to_caller), (from_processor, to_processor)) = (tokio::io::split(caller), processor.split());
     let (requests, answers) = (pass(from_caller, to_processor), pass(from_processor, to_caller));
     tokio::pin!(requests, answers);
     tokio::select! {

@@ -1,5 +1,6 @@
 //! Certificates, passwords and tokens, and the HTTP port that both roles serve with them.
 
+mod callers;
 mod files;
 mod gateway;
 mod guard;
@@ -9,6 +10,7 @@ mod probe;
 pub mod scram;
 pub mod tls;
 mod tokens;
+mod watched;
 
 pub use files::{SettingError, random_secret, read_secret};
 pub use gateway::Gateway;

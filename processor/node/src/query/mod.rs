@@ -76,6 +76,10 @@ impl ViewQuery {
         (self.is_keyed() && rest.is_none() && self.open.is_none()).then_some(prefix)
     }
 
+    pub(crate) fn is_lookup(&self) -> bool {
+        self.whole_key().is_some()
+    }
+
     /// Those of `count` shards that may have rows.
     pub(crate) fn shards(&self, count: usize) -> Vec<usize> {
         self.whole_key().map_or_else(|| (0..count).collect(), |key| vec![shard_of(&key, count)])

@@ -29,6 +29,7 @@ const END: &[u8] = b"event: end\n";
 pub(super) type Events = BoxStream<'static, Vec<u8>>;
 
 struct Follow {
+    api: Api,
     query: Arc<ViewQuery>,
     /// The rows still to send before the changes, from the cursor on.
     initial: Option<(Vec<Snapshot>, Option<Cursor>)>,
@@ -123,8 +124,13 @@ pub(super) async fn local_events(api: &Api, reading: Arc<Reading>, shards: Vec<u
         };
         shards.into_iter().zip(followers).map(snapshot).collect::<Result<_>>()
     });
-    let follow =
-        Follow { query, initial: Some((snapshots.await??, Some(Cursor::default()))), subscription, _slot: slot };
+    let follow = Follow {
+        api: api.clone(),
+        query,
+        initial: Some((snapshots.await??, Some(Cursor::default()))),
+        subscription,
+        _slot: slot,
+    };
     let chunks = stream::unfold(follow, async |mut follow| {
         Some((follow.next_chunk().await.unwrap_or_else(|reason| end(&reason)), follow))
     });
@@ -137,7 +143,7 @@ impl Follow {
         if let Some((snapshots, cursor)) = self.initial.take() {
             let Some(cursor) = cursor else { return Ok(READY.to_vec()) };
             let (page, snapshots) =
-                spawn_blocking(move || (query.page_of(&snapshots, &cursor, ROWS_PER_CHUNK), snapshots)).await?;
+                self.api.pages.run(move || (query.page_of(&snapshots, &cursor, ROWS_PER_CHUNK), snapshots)).await?;
             let (page, mut chunk) = (page?, Vec::new());
             page.rows.iter().for_each(|(_, row)| event("row", row, &mut chunk));
             self.initial = Some((snapshots, page.next));
@@ -146,7 +152,7 @@ impl Follow {
         match tokio::time::timeout(KEEP_ALIVE, self.subscription.next()).await {
             Ok(updates) => {
                 let updates = updates.map_err(anyhow::Error::msg)?;
-                spawn_blocking(move || changes(&query, &updates)).await?
+                self.api.lookups.run(move || changes(&query, &updates)).await?
             }
             Err(_) => Ok(b":\n\n".to_vec()),
         }

@@ -59,6 +59,7 @@ pub(super) async fn view(
     if reading.ask.follow {
         return follow::local_events(&api, reading, shards).await.map(follow::respond).map_err(Problem::unavailable);
     }
-    let page = api.blocking(move |node| reading.local_page(node, &shards)?.encode()).await?;
+    let (turns, node) = (api.turns_for(&reading.query), api.node.clone());
+    let page = turns.run(move || reading.local_page(&node, &shards)?.encode()).await.map_err(Problem::internal)?;
     Ok(page.map_err(Problem::unavailable)?.into_response())
 }

@@ -97,7 +97,8 @@ pub(super) async fn deploy(
     let deploy = move |node: &crate::node::Node| {
         node.deploy(&job, &Deployment { sql: &sql, replace, dry_run, savepoint: savepoint.as_deref() })
     };
-    let outcome = api.command(deploy).await?;
+    api.check_started()?;
+    let outcome = api.planning(deploy).await?;
     if dry_run {
         let needs_replace = outcome.check_harmless(&name).is_err();
         return Ok(

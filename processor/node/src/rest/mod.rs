@@ -16,6 +16,7 @@ mod records;
 mod reports;
 mod savepoints;
 mod topics;
+mod turns;
 mod views;
 mod why;
 
@@ -32,15 +33,24 @@ use trift_config::job::MAX_SCRIPT_BYTES;
 use trift_trust::{Tokens, guarded};
 
 use self::problem::Problem;
+use self::turns::Turns;
 use crate::catalog::Catalog;
 use crate::cluster::{REPORT_PATH, Survey};
 use crate::commands::Refusal;
 use crate::node::Node;
+use crate::query::ViewQuery;
 
 /// Each follower can hold a snapshot and a backlog of changes.
 const MAX_FOLLOWERS: usize = 256;
 /// Each read of a topic takes a Kafka client and a page of memory. Further ones wait.
 const MAX_SCANS: usize = 4;
+/// Scripts that are planned, and pages of views that are made, at once. Each can take tens of megabytes.
+const MAX_PLANS: usize = 4;
+const MAX_PAGES: usize = 4;
+/// Reads of one key, and changes for followers. They are quick, and must not queue behind pages.
+const MAX_LOOKUPS: usize = 8;
+/// Pages that wait for other nodes' parts.
+const MAX_MERGES: usize = 16;
 /// How long a request waits for jobs to start or stop before it is told to try again.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -52,6 +62,10 @@ struct Api {
     more_metrics: MetricsSource,
     follower_slots: Arc<Semaphore>,
     scan_slots: Arc<Semaphore>,
+    merge_slots: Arc<Semaphore>,
+    plans: Turns,
+    pages: Turns,
+    lookups: Turns,
     tokens: Arc<Tokens>,
 }
 
@@ -99,6 +113,10 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
             more_metrics,
             follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
             scan_slots: Arc::new(Semaphore::new(MAX_SCANS)),
+            merge_slots: Arc::new(Semaphore::new(MAX_MERGES)),
+            plans: Turns::new(MAX_PLANS),
+            pages: Turns::new(MAX_PAGES),
+            lookups: Turns::new(MAX_LOOKUPS),
             tokens: tokens.clone(),
         });
     guarded(routes.merge(registry), tokens, on_loopback, |status, reason| Problem::new(status, reason).into_response())
@@ -108,6 +126,19 @@ impl Api {
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Node) -> T + Send + 'static) -> Result<T, Problem> {
         let node = self.node.clone();
         tokio::task::spawn_blocking(move || work(&node)).await.map_err(Problem::internal)
+    }
+
+    /// For work that plans a client's script.
+    async fn planning<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Node) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let node = self.node.clone();
+        Ok(self.plans.run(move || work(&node)).await.map_err(Problem::internal)??)
+    }
+
+    fn turns_for(&self, query: &ViewQuery) -> &Turns {
+        if query.is_lookup() { &self.lookups } else { &self.pages }
     }
 
     fn check_started(&self) -> Result<(), Problem> {

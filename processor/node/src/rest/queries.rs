@@ -55,9 +55,7 @@ pub(super) async fn check(
     parameters.refuse_the_rest("`job`")?;
     let catalog = if job.is_some() { api.catalog().await? } else { Arc::default() };
     let script = Composed::new(&catalog, job, &sql)?;
-    let slot = api.scan_slots.clone().acquire_owned().await.map_err(Problem::internal)?;
-    let (notices, _slot) = api.blocking(move |node| (node.check_script(&script), slot)).await?;
-    Ok(Json(Checked { notices: notices? }))
+    Ok(Json(Checked { notices: api.planning(move |node| node.check_script(&script)).await? }))
 }
 
 /// Run the SELECT that a script ends in, and follow its result.
@@ -84,7 +82,7 @@ pub(super) async fn run(
     let (sql, job, once) = (script(&body?)?, parameters.take("job"), parameters.take_flag("once")?);
     parameters.refuse_the_rest("`job` and `once`")?;
     let script = Composed::new(&*api.catalog().await?, job, &sql)?;
-    let (query, draft) = api.command(move |node| node.start_query(&script)).await?;
+    let (query, draft) = api.planning(move |node| node.start_query(&script)).await?;
     let view = draft.plan.graph.views().next().map(view_report).ok_or_else(|| Problem::internal("it has no view"))?;
     let order = draft.order.iter();
     let order =

@@ -148,10 +148,12 @@ impl Reading {
                 let patience = if reading.ask.stale { STALE_PATIENCE } else { TIMEOUT };
                 return timeout(patience, answer).await.context("another processor does not answer")?;
             }
-            let (reading, node) = (reading.clone(), api.node.clone());
-            tokio::task::spawn_blocking(move || reading.local_page(&node, &shards)).await?
+            let (turns, reading, node) = (api.turns_for(&reading.query), reading.clone(), api.node.clone());
+            turns.run(move || reading.local_page(&node, &shards)).await?
         };
-        let pages = try_join_all(self.routes(&api.node)?.into_iter().map(page_of)).await?;
+        let routes = self.routes(&api.node)?;
+        let _slot = if routes.len() > 1 { Some(api.merge_slots.acquire().await?) } else { None };
+        let pages = try_join_all(routes.into_iter().map(page_of)).await?;
         Ok(Page::merge(pages, self.ask.limit))
     }
 

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 use trift_dataflow::{Changes, Entry, Keyspace, Store};
 
 use super::disk::Disk;
-use super::followers::{Follower, Update};
+use super::followers::{Follower, Update, in_pieces};
 use super::position::{Anchor, Position, Saved};
 use super::snapshot::{Snapshot, bare_value, store_error};
 use super::stamps::{self, seconds, unstamped};
@@ -262,7 +262,7 @@ impl ShardStore {
             for (key, after) in changes.iter().filter(|(key, _)| key[1..].starts_with(follower.keyspace.prefix())) {
                 updates.push(Update { before: self.lookup(recent, &key[1..])?, after: after.and_then(unstamped) });
             }
-            slot.insert(Arc::new(updates));
+            slot.insert(in_pieces(updates));
         }
         recent.followers.retain(|follower| {
             let updates = &by_keyspace[&follower.keyspace];
