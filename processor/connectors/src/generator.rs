@@ -14,14 +14,18 @@ use crate::spec::{FieldGenerator, GeneratorSpec, RandomField};
 /// Flink's defaults.
 const DEFAULT_TEXT_LENGTH: usize = 100;
 const DEFAULT_COLLECTION_LENGTH: usize = 3;
-/// These keep a batch of some thousand rows within a few hundred MiB.
 const MAX_TEXT_LENGTH: usize = 65_536;
 const MAX_COLLECTION_LENGTH: usize = 1_000;
+/// It bounds a batch, and so a row. Nested collections multiply.
+const MAX_BYTES: usize = 8 << 20;
+/// The widest number, or an offset.
+const VALUE_BYTES: usize = 16;
 
 /// A row depends only on the seed, its number and the clock, so any split into batches gives the same rows.
 pub struct Generator {
     schema: SchemaRef,
     recipes: Vec<Recipe>,
+    row_bytes: usize,
     seed: u64,
 }
 
@@ -63,7 +67,17 @@ impl Generator {
             };
             recipe.map_err(|reason| format!("cannot generate `{}`: {reason}", field.name()))
         });
-        Ok(Self { schema: spec.schema.clone(), recipes: recipes.collect::<Result<_, _>>()?, seed })
+        let recipes = recipes.collect::<Result<Vec<_>, _>>()?;
+        let row_bytes = most_bytes(&recipes);
+        if row_bytes > MAX_BYTES {
+            return Err(format!("a generated row can take {} MiB at most", MAX_BYTES >> 20));
+        }
+        Ok(Self { schema: spec.schema.clone(), recipes, row_bytes, seed })
+    }
+
+    /// How many rows to ask for at once, at most.
+    pub fn batch_rows(&self) -> usize {
+        MAX_BYTES / self.row_bytes.max(1)
     }
 
     /// The rows numbered from `first_row`. Dates and times are `now_ms`, less a random part of `max-past`.
@@ -82,6 +96,16 @@ impl Generator {
         }
         finish_batch(&self.schema, &mut columns, count)
     }
+}
+
+fn most_bytes(recipes: &[Recipe]) -> usize {
+    let content = |recipe: &Recipe| match &recipe.draw {
+        Draw::Bytes { length } => *length.end(),
+        Draw::Collection { length, item } => length.saturating_mul(most_bytes(std::slice::from_ref(item))),
+        Draw::Row(fields) => most_bytes(fields),
+        _ => 0,
+    };
+    recipes.iter().map(content).fold(VALUE_BYTES * recipes.len(), usize::saturating_add)
 }
 
 impl Recipe {

@@ -4,6 +4,7 @@
 //! Nothing here does I/O or reads a clock: a runner feeds a shard and carries out the [`Effects`] that it returns.
 
 mod batch;
+mod ceiling;
 mod codec;
 mod collections;
 mod counts;

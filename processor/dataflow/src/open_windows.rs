@@ -64,6 +64,7 @@ impl OpenWindows {
         let durability = Durability {
             store: scratch.clone(),
             fired_per_step: ROWS_PER_STEP,
+            max_bytes: usize::MAX,
             idle_timeout: Duration::ZERO,
             keys_expire: false,
         };

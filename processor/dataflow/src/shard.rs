@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::batch::Batch;
+use crate::ceiling::{Ceiling, bytes_of};
 use crate::counts::{Counts, Gauge};
 use crate::effects::{Effects, Reject, RejectKind, Rejects};
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Operator};
-use crate::operators::{self, Exchange, Prepared, RecordTimes, Timing};
+use crate::operators::{self, Exchange, Prepared, RecordTimes, Runs, Timing};
 use crate::progress::{Progress, WatermarkMerger};
 use crate::shuffle::Message;
 use crate::state::Store;
@@ -21,6 +22,9 @@ pub struct Durability {
 
     /// The most groups that one operator's closing windows emit in one step. A large group counts as several.
     pub fired_per_step: usize,
+    /// The most that one key's rows may take where an operator needs them all, and likewise the rows that come of one
+    /// push or flush. Beyond it the shard fails with [`Error::TooLarge`].
+    pub max_bytes: usize,
     pub idle_timeout: Duration,
     /// The runner deletes keys that have not been written for a while, and then calls [`Shard::limit_caches`] with 0.
     pub keys_expire: bool,
@@ -40,6 +44,9 @@ pub struct Shard {
     exchanges: Vec<Option<Exchange>>,
     clock_ms: i64,
     effects: Effects,
+    ceiling: Ceiling,
+    /// What has reached sinks and keyed operators since the effects were last taken.
+    emitted_bytes: usize,
     /// For each node, since they were last taken.
     counts: Vec<Counts>,
 }
@@ -71,7 +78,19 @@ impl Shard {
         }
         let progress = vec![Progress::START; graph.nodes.len()];
         let counts = vec![Counts::default(); graph.nodes.len()];
-        Ok(Self { graph, readers, progress, mergers, exchanges, clock_ms: 0, effects: Effects::default(), counts })
+        let (effects, ceiling) = (Effects::default(), Ceiling(with.map_or(usize::MAX, |with| with.max_bytes)));
+        Ok(Self {
+            graph,
+            readers,
+            progress,
+            mergers,
+            exchanges,
+            clock_ms: 0,
+            effects,
+            ceiling,
+            emitted_bytes: 0,
+            counts,
+        })
     }
 
     /// Computes a source's columns and watermarks for consecutive records of one partition.
@@ -88,7 +107,7 @@ impl Shard {
         let Operator::Source(definition) = &node.operator else {
             return Err(Error::Unsupported(format!("`{}` is not a source", node.label)));
         };
-        Prepared::new(source, definition, &node.shape.schema, decoded, times)
+        Prepared::new(source, definition, &node.shape.schema, decoded, times).map_err(|error| error.at(&node.label))
     }
 
     /// Runs prepared rows as far as the first keyed operators and sinks.
@@ -142,8 +161,8 @@ impl Shard {
             let is_retired = matches!(node.operator, Operator::Retired);
             self.progress[position] = if is_retired { Progress::END } else { input };
             if let Some(exchange) = &mut self.exchanges[position] {
-                let (batches, progress) =
-                    exchange.flush(NodeId(position), input, (now, self.clock_ms), &mut self.effects)?;
+                let flushed = exchange.flush(NodeId(position), input, (now, self.clock_ms), &mut self.effects);
+                let (batches, progress) = flushed.map_err(|error| error.at(&node.label))?;
                 self.progress[position] = progress;
                 let row_watermarks = exchange.take_row_watermarks();
                 self.emit_flushed(&graph, NodeId(position), batches, &row_watermarks)?;
@@ -181,6 +200,7 @@ impl Shard {
 
     pub fn take_effects(&mut self) -> Effects {
         self.effects.rejects.iter().for_each(|reject| self.counts[reject.node.0].reject(reject.kind, &reject.reason));
+        self.emitted_bytes = 0;
         std::mem::take(&mut self.effects)
     }
 
@@ -236,10 +256,17 @@ impl Shard {
             let node = &graph.nodes[id.0];
             let rejects = &mut Rejects { node: id, list: &mut self.effects.rejects };
             match (&node.operator, &mut self.exchanges[id.0]) {
-                (_, Some(exchange)) => exchange.push(side, batch, record_watermarks, rejects)?,
+                (_, Some(exchange)) => {
+                    let before = exchange.unsent_bytes();
+                    exchange.push(side, batch, record_watermarks, rejects)?;
+                    self.emitted_bytes += exchange.unsent_bytes().saturating_sub(before);
+                }
                 (Operator::Project(expressions), _) => {
-                    for projected in operators::project(expressions, &node.shape.schema, batch, rejects)? {
-                        self.emit(graph, id, &projected, record_watermarks)?;
+                    let mut runs = Runs::new(expressions, batch);
+                    while let Some((rows, columns)) =
+                        runs.next(&mut Rejects { node: id, list: &mut self.effects.rejects })
+                    {
+                        self.emit(graph, id, &rows.with_columns(&node.shape.schema, columns)?, record_watermarks)?;
                     }
                 }
                 (Operator::Filter(predicate), _) => {
@@ -259,8 +286,12 @@ impl Shard {
                     let renamed = batch.with_columns(&node.shape.schema, batch.rows.columns().to_vec())?;
                     self.emit(graph, id, &renamed, record_watermarks)?;
                 }
-                _ => self.effects.outputs.push((id, batch.clone())),
+                _ => {
+                    self.emitted_bytes += bytes_of(batch.rows.columns());
+                    self.effects.outputs.push((id, batch.clone()));
+                }
             }
+            self.ceiling.check_output(self.emitted_bytes).map_err(|error| error.at(&node.label))?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::ceiling::Ceiling;
 use crate::error::Result;
 use crate::graph::OperatorId;
 use crate::shuffle::key_group;
@@ -112,6 +113,7 @@ pub(crate) struct Backing {
     /// Then, as in Flink, an unchanged result is sent again to keep its copies alive, and the retraction of what has
     /// expired is ignored.
     pub(crate) keys_expire: bool,
+    pub(crate) ceiling: Ceiling,
 }
 
 impl Backing {

@@ -287,7 +287,8 @@ impl Reading {
                 Ok(chunk.map(Content::Lines))
             }
             Self::Generated { generator, next_row, rows } => {
-                let (first_row, count) = (*next_row, (*rows - *next_row).min(size.generated_rows as u64));
+                let (first_row, count) =
+                    (*next_row, (*rows - *next_row).min(size.generated_rows.min(generator.batch_rows()) as u64));
                 *next_row += count;
                 Ok((count > 0).then(|| Content::Generated {
                     generator: generator.clone(),

@@ -8,6 +8,7 @@ const MIB: usize = 1 << 20;
 
 pub(crate) struct Budget {
     bytes: usize,
+    ceiling: usize,
     /// Owners and standbys.
     shards: AtomicUsize,
 }
@@ -28,11 +29,17 @@ impl Budget {
     pub(crate) fn new(mib: Option<usize>) -> Self {
         let bytes =
             mib.map_or_else(|| available().map_or(1024 * MIB, |bytes| bytes / 2), |mib| mib.saturating_mul(MIB));
-        Self { bytes, shards: AtomicUsize::new(1) }
+        let ceiling = (available().unwrap_or(0) / 8).max(bytes / 4);
+        Self { bytes, ceiling, shards: AtomicUsize::new(1) }
     }
 
     pub(crate) fn block_cache(&self) -> usize {
         self.bytes / 4
+    }
+
+    /// For what a shard must hold at once, whatever its share: one key's rows, or all that one row gives.
+    pub(crate) fn ceiling(&self) -> usize {
+        self.ceiling
     }
 
     pub(crate) fn divide_among(&self, shards: usize) {

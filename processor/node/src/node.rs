@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
@@ -53,6 +54,8 @@ pub(crate) struct LocalShard {
     pub(crate) store: Arc<ShardStore>,
     pub(crate) status: Mutex<ShardStatus>,
     pub(crate) figures: Mutex<ShardFigures>,
+    /// How often a step has reached the ceiling on memory.
+    pub(crate) overflows: AtomicU32,
 }
 
 pub(crate) fn unix_ms() -> i64 {
@@ -78,6 +81,7 @@ impl Node {
             store: self.state.store(&generation.shard(index))?,
             status: Mutex::default(),
             figures: Mutex::default(),
+            overflows: AtomicU32::new(0),
         });
         self.shards.lock().insert((generation.clone(), index), shard.clone());
         Ok(shard)

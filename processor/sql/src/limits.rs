@@ -61,5 +61,8 @@ pub(crate) const MAX_EXPLANATIONS: usize = 32;
 /// One string that a function builds. A longer one would not fit a row of state.
 pub(crate) const MAX_TEXT_BYTES: usize = trift_config::job::MAX_ROW_BYTES;
 
+/// The strings that a function builds for one batch. A larger batch is computed in halves.
+pub(crate) const MAX_COLUMN_BYTES: usize = 8 * MAX_TEXT_BYTES;
+
 /// The planner's own stack, so that the caller's size does not matter. Only the pages it touches cost memory.
 pub(crate) const PLANNER_STACK_BYTES: usize = 64 << 20;

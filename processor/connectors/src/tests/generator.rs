@@ -56,3 +56,11 @@ fn impossible_options_are_refused() {
         assert!(reason.contains(wanted), "{reason}");
     }
 }
+
+#[test]
+fn large_rows_make_short_batches_or_are_refused() {
+    let nested = |depth| (0..depth).fold(DataType::Utf8, |item, _| DataType::new_list(item, true));
+    let of_depth = |depth| generator(nested(depth), FieldGenerator::Random(RandomField::default()));
+    assert_eq!(of_depth(10).unwrap().batch_rows(), 1);
+    assert!(of_depth(31).err().unwrap().contains("8 MiB at most"));
+}

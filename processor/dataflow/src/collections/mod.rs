@@ -19,6 +19,8 @@ use crate::state::{Backing, Changes};
 
 /// Entries read from the store at once.
 const PAGE: usize = if cfg!(test) { 2 } else { 256 };
+/// What later pages of a whole collection aim at.
+const PAGE_BYTES: usize = 8 << 20;
 
 pub(crate) struct Collections {
     cached: HashMap<Vec<u8>, Cached, RandomState>,
@@ -170,8 +172,13 @@ impl Collection<'_> {
     }
 
     pub(crate) fn all(&mut self) -> Result<&Sorted> {
+        let (before, mut limit) = (self.ledger.cached_bytes, PAGE);
         while self.cached.unread.is_some() {
-            self.read_page(PAGE * PAGE)?;
+            let earlier = self.ledger.cached_bytes;
+            self.read_page(limit)?;
+            self.ledger.backing.ceiling.check_key(self.ledger.cached_bytes.saturating_sub(before))?;
+            let entry_bytes = self.ledger.cached_bytes.saturating_sub(earlier) / limit;
+            limit = (PAGE_BYTES / entry_bytes.max(1)).clamp(1, PAGE * PAGE);
         }
         Ok(&self.cached.entries)
     }

@@ -8,6 +8,7 @@ use super::upserts::{CountedUpserts, Normalize, Upserts};
 use super::view::{CountedView, KeyedView};
 use super::{Lateness, Receiver, Sender, Sequence, Turn};
 use crate::batch::Batch;
+use crate::ceiling::Ceiling;
 use crate::counts::{Counts, Gauge};
 use crate::effects::{Effects, Rejects};
 use crate::error::{Error, Result};
@@ -59,6 +60,7 @@ impl Exchange {
             store: durability.map(|with| with.store.clone()),
             keys_expire: durability.is_some_and(|with| with.keys_expire)
                 && node.retention() == Some(Retention::UntilExpired),
+            ceiling: Ceiling(durability.map_or(usize::MAX, |with| with.max_bytes)),
         };
         let schema = node.shape.schema.clone();
         let by_row = audience.watermarks && matches!(node.operator, Operator::Normalize { .. });
@@ -288,7 +290,7 @@ impl Exchange {
         self.unsent_bytes() + self.receiver.pending_bytes()
     }
 
-    fn unsent_bytes(&self) -> usize {
+    pub(crate) fn unsent_bytes(&self) -> usize {
         self.senders.iter().map(|sender| sender.pending_bytes()).sum()
     }
 

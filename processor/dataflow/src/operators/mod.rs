@@ -21,7 +21,7 @@ pub(crate) use self::exchange::Exchange;
 pub(crate) use self::keyed::{Keyed, Timing};
 pub use self::keyed_rows::CountedRow;
 pub(crate) use self::process::Sequence;
-pub(crate) use self::project::{filter, project};
+pub(crate) use self::project::{Runs, filter};
 pub use self::source::{Prepared, RecordTimes};
 pub(crate) use self::unnest::{unnest, without_oversized};
 use crate::batch::Batch;

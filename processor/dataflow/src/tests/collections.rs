@@ -16,7 +16,8 @@ proptest! {
     #[test]
     fn collections_equal_maps(actions in prop::collection::vec((0..14_u8, 0..2_u8, 0..90_u8), 0..600), names in 1..90_u8) {
         let store = Arc::new(MemoryStore::default());
-        let backing = Backing { keyspace: Keyspace::keyed(OperatorId(1)), store: Some(store.clone()), keys_expire: false };
+        let (keyspace, ceiling) = (Keyspace::keyed(OperatorId(1)), crate::ceiling::Ceiling(usize::MAX));
+        let backing = Backing { keyspace, store: Some(store.clone()), keys_expire: false, ceiling };
         let mut state = Collections::new(backing).unwrap();
         let mut models = [BTreeMap::new(), BTreeMap::new()];
         for (value, (action, key, name)) in actions.into_iter().enumerate() {

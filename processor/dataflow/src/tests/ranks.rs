@@ -334,7 +334,13 @@ pub(super) fn step_with_expiry(
     store: &Arc<MemoryStore>,
     changes: &Weighted,
 ) -> (Weighted, BTreeSet<Vec<u8>>) {
-    let with = Durability { store: store.clone(), fired_per_step: 100, idle_timeout: IDLE_TIMEOUT, keys_expire: true };
+    let with = Durability {
+        store: store.clone(),
+        fired_per_step: 100,
+        max_bytes: usize::MAX,
+        idle_timeout: IDLE_TIMEOUT,
+        keys_expire: true,
+    };
     let mut shard = Shard::durable(graph.clone(), 0, 1, &with, Duration::ZERO).unwrap();
     shard.push(shard.prepare(source, batch_of(graph.schema(source), changes)).unwrap(), None).unwrap();
     shard.advance(source, Progress::active(changes.iter().filter_map(|(row, _)| row[TIME]).max().unwrap()));

@@ -198,6 +198,7 @@ impl Rig {
         let with = Durability {
             store: self.stores[shard].clone(),
             fired_per_step,
+            max_bytes: usize::MAX,
             idle_timeout: IDLE_TIMEOUT,
             keys_expire: self.keys_expire,
         };

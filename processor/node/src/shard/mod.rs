@@ -19,6 +19,7 @@ mod sweeper;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
@@ -135,6 +136,11 @@ impl Post {
 }
 
 impl ShardContext {
+    /// How many of the `usual` rows it takes at once: fewer after each overflow, down to one.
+    fn portion(&self, usual: usize) -> usize {
+        usual.checked_shr(self.local.overflows.load(Ordering::Relaxed).saturating_mul(3)).unwrap_or(0).max(1)
+    }
+
     /// For one of its sources' readers, or its shuffle's.
     fn reader_bytes(&self) -> usize {
         self.node.memory.share().fetched / (self.plan.sources.len() + 1)
@@ -174,7 +180,13 @@ fn own(post: &Post, grant: Grant, stop: &Stop) -> Result<()> {
     crash::point("restored");
     seed::take(context, &mut writer, stop)?;
     post.store().mark_current(started, Some(grant));
-    Steps::open(context, writer, &limits)?.run(stop)
+    Steps::open(context, writer, &limits)?.run(stop).map_err(|error| match error.downcast_ref() {
+        Some(trift_dataflow::Error::TooLarge(excess)) => {
+            post.local.overflows.fetch_add(1, Ordering::Relaxed);
+            anyhow::anyhow!("{excess}. If fewer rows at a time do not help, the processor needs more memory")
+        }
+        _ => error,
+    })
 }
 
 /// A node that has lost its shards must not fence their new owner, or else the two would take turns for ever. It can

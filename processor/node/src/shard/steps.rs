@@ -80,7 +80,8 @@ impl<'a> Steps<'a> {
     pub(super) fn open(context: &'a ShardContext, writer: TransactionalWriter, limits: &BatchLimits) -> Result<Self> {
         let durability = Durability {
             store: context.store().clone(),
-            fired_per_step: context.node.memory.share().step / FIRED_ROW_BYTES,
+            fired_per_step: context.portion(context.node.memory.share().step / FIRED_ROW_BYTES),
+            max_bytes: context.node.memory.ceiling(),
             keys_expire: context.plan.settings.state_ttl.is_some(),
             idle_timeout: context.plan.settings.idle_timeout.unwrap_or_default(),
         };

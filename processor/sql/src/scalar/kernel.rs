@@ -17,7 +17,7 @@ use datafusion_physical_expr::PhysicalExpr;
 pub(super) use super::rows::{Row, Rows};
 use super::value::{Physical, Value};
 use super::{Outcome, calendar};
-use crate::limits::MAX_TEXT_BYTES;
+use crate::limits::{MAX_COLUMN_BYTES, MAX_TEXT_BYTES};
 use crate::types::SqlType;
 
 /// What a closure may capture.
@@ -77,7 +77,7 @@ pub(super) fn arrays(
     body: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Shared,
 ) -> Value {
     lazy(ty, arguments, move |arguments, batch| {
-        let columns = arguments.iter().map(|argument| argument.evaluate(batch)?.into_array(batch.num_rows()));
+        let columns = arguments.iter().map(|argument| column_of(argument.evaluate(batch)?, batch.num_rows()));
         body(&columns.collect::<Result<Vec<_>>>()?)
     })
 }
@@ -238,10 +238,20 @@ pub(super) fn check_text_length(bytes: usize) -> Outcome<()> {
     if bytes > MAX_TEXT_BYTES { Err(format!("a string would be over {} MiB", MAX_TEXT_BYTES >> 20)) } else { Ok(()) }
 }
 
-/// Arrow's builder panics when its offsets overflow. On an error the operator tries smaller batches.
+/// A value for each of `rows` rows. A long literal is copied for each, so its batches must be short.
+pub(super) fn column_of(values: ColumnarValue, rows: usize) -> Result<ArrayRef> {
+    match &values {
+        ColumnarValue::Scalar(value) if rows > 1 && value.size().saturating_mul(rows) > MAX_COLUMN_BYTES => {
+            datafusion_common::exec_err!("a batch of literals is too long")
+        }
+        _ => values.into_array(rows),
+    }
+}
+
+/// On an error the operator tries smaller batches.
 pub(super) fn check_room(used: &[u8], bytes: usize) -> Outcome<()> {
     check_text_length(bytes)?;
-    if used.len() + bytes > i32::MAX as usize { Err("a batch of strings is too long".into()) } else { Ok(()) }
+    if used.len() + bytes > MAX_COLUMN_BYTES { Err("a batch of strings is too long".into()) } else { Ok(()) }
 }
 
 impl PhysicalExpr for Kernel {

@@ -100,13 +100,13 @@ pub(super) fn coalesce(candidates: Vec<Value>) -> Outcome<Value> {
         return Value::null(&ty);
     }
     Ok(kernel::lazy(ty, candidates, |candidates, batch| {
-        let mut result = candidates[0].evaluate(batch)?.into_array(batch.num_rows())?;
+        let mut result = kernel::column_of(candidates[0].evaluate(batch)?, batch.num_rows())?;
         for candidate in &candidates[1..] {
             if result.null_count() == 0 {
                 break;
             }
             let missing = arrow::compute::is_null(&result)?;
-            let next = candidate.evaluate_selection(batch, &missing)?.into_array(batch.num_rows())?;
+            let next = kernel::column_of(candidate.evaluate_selection(batch, &missing)?, batch.num_rows())?;
             result = zip(&missing, &next, &result)?;
         }
         Ok(result)

@@ -15,6 +15,8 @@ use crate::types::SqlType;
 
 /// The elements that one batch may be given. A larger one is tried again in halves.
 const MAX_ELEMENTS: usize = 1 << 24;
+/// The same for windows, each of which takes far more. One row's always fit.
+const MAX_WINDOWS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Planned {
@@ -75,7 +77,9 @@ pub(crate) fn windows_of(time: Value, window: Window) -> Value {
                 starts.push(start);
                 ends.push(end);
             }
-            check_count(starts.len())?;
+            if starts.len() > MAX_WINDOWS {
+                return exec_err!("a batch has too many windows");
+            }
             counts.push(starts.len() - before);
         }
         let parts = [starts, ends].map(|bounds| Arc::new(TimestampMillisecondArray::from(bounds)) as ArrayRef);

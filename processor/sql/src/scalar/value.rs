@@ -121,7 +121,11 @@ impl Expression for Compiled {
     }
 
     fn evaluate(&self, rows: &RecordBatch) -> Result<ArrayRef, String> {
-        self.value.expr.evaluate(rows).and_then(|values| values.into_array(rows.num_rows())).map_err(reason)
+        self.value
+            .expr
+            .evaluate(rows)
+            .and_then(|values| super::kernel::column_of(values, rows.num_rows()))
+            .map_err(reason)
     }
 
     fn as_column(&self) -> Option<usize> {

@@ -22,6 +22,9 @@ use crate::operators::{BATCH_BYTES, BATCH_ROWS};
 
 /// A floating-point frame of up to so many rows is added up afresh, so that it has no error from rows that have left.
 const FRESH_ROWS: usize = 64;
+/// While its partition is computed, a row is in memory several times over, with its results and their digests.
+const WORKING_COPIES: usize = 3;
+const WORKING_BYTES: usize = 64;
 
 pub(super) struct Whole {
     calls: Calls,
@@ -117,10 +120,14 @@ impl Logic for Whole {
     }
 
     fn wake(&mut self, key: &[u8], _: i64, context: &mut Context<'_, '_>) -> Result<()> {
+        let (ceiling, mut bytes) = (context.state.backing().ceiling, 0_usize);
         let (mut stored, start) = (context.state.open(ROWS, key), self.rows.len());
         self.entries.clear();
         for (name, value) in stored.all()?.iter() {
             let CountedRow { count, row } = CountedRow::decode(value)?;
+            let working_bytes = WORKING_COPIES * (row.len() + WORKING_BYTES * (1 + self.calls.tracks.len()));
+            bytes = bytes.saturating_add(working_bytes.saturating_mul(count.max(0) as usize));
+            ceiling.check_key(bytes)?;
             for _ in 0..count {
                 self.rows.push(&[row]);
             }

@@ -4,6 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::{ALARMS, Arrival};
 use crate::batch::{Batch, record_batch};
+use crate::ceiling::bytes_of;
 use crate::codec::RowDecoder;
 use crate::collections::Collections;
 use crate::effects::{RejectKind, Rejects};
@@ -28,6 +29,7 @@ pub(crate) struct Context<'a, 'r> {
     output: &'a SchemaRef,
     allowance: usize,
     batches: Vec<Batch>,
+    batches_bytes: usize,
     /// Emitted rows that are not yet a batch, back to back, with each one's end and weight.
     bytes: Vec<u8>,
     rows: Vec<(usize, i64)>,
@@ -42,8 +44,21 @@ impl<'a, 'r> Context<'a, 'r> {
         (watermark, allowance): (i64, usize),
         rejects: &'a mut Rejects<'r>,
     ) -> Self {
-        let (batches, bytes, rows, alarm) = Default::default();
-        Self { state, watermark, rejects, sequence, inputs, output, allowance, batches, bytes, rows, alarm }
+        let (batches, batches_bytes, bytes, rows, alarm) = Default::default();
+        Self {
+            state,
+            watermark,
+            rejects,
+            sequence,
+            inputs,
+            output,
+            allowance,
+            batches,
+            batches_bytes,
+            bytes,
+            rows,
+            alarm,
+        }
     }
 
     /// Emits a row, given as encoded parts that together have the output's columns.
@@ -57,9 +72,16 @@ impl<'a, 'r> Context<'a, 'r> {
 
     pub(crate) fn emit_batch(&mut self, batch: Batch) -> Result<()> {
         self.close_batch()?;
-        self.charge(batch.len());
+        let bytes = bytes_of(batch.rows.columns());
+        self.charge(batch.len().max(bytes / ORDINARY_ROW_BYTES));
+        self.keep(batch, bytes)
+    }
+
+    fn keep(&mut self, batch: Batch, bytes: usize) -> Result<()> {
+        // Rows without columns still cost their readers something.
+        self.batches_bytes += bytes.max(batch.len());
         self.batches.push(batch);
-        Ok(())
+        self.state.backing().ceiling.check_output(self.batches_bytes)
     }
 
     /// Counts work that is not emitted at once, in rows, against the step's allowance.
@@ -143,7 +165,8 @@ impl<'a, 'r> Context<'a, 'r> {
             self.rows.drain(..).map(|(end, weight)| (&self.bytes[std::mem::replace(&mut start, end)..end], weight));
         for mut batch in decode_changes(self.output, &rows.collect::<Vec<_>>())? {
             batch.weights.take_if(|weights| weights.iter().all(|&weight| weight == 1));
-            self.batches.push(batch);
+            let bytes = bytes_of(batch.rows.columns());
+            self.keep(batch, bytes)?;
         }
         self.bytes.clear();
         Ok(())

@@ -24,7 +24,13 @@ impl Pair {
         let last = build(&mut graph, sources);
         graph.sink("sink", last).unwrap();
         let (graph, store) = (Arc::new(graph), Arc::new(MemoryStore::default()));
-        let with = Durability { store: store.clone(), fired_per_step, idle_timeout: IDLE_TIMEOUT, keys_expire: false };
+        let with = Durability {
+            store: store.clone(),
+            fired_per_step,
+            max_bytes: usize::MAX,
+            idle_timeout: IDLE_TIMEOUT,
+            keys_expire: false,
+        };
         let shard = Shard::durable(graph.clone(), 0, 1, &with, Duration::ZERO).unwrap();
         Self { shard, graph, sources, store, now: Duration::ZERO }
     }

@@ -26,6 +26,7 @@ pub(super) struct GeneratedInput {
     first_row: u64,
     rows_per_second: u64,
     end: u64,
+    batch_rows: usize,
 }
 
 impl GeneratedInput {
@@ -40,7 +41,8 @@ impl GeneratedInput {
         let generator = is_here.then(|| Generator::new(spec, seed)).transpose().map_err(|reason| anyhow!(reason))?;
         let mark = bookmarks.get(BOOKMARK).unwrap_or(Bookmark::at(0));
         let (first_row, end) = (mark.position as u64, spec.rows.unwrap_or(u64::MAX));
-        Ok(Self { generator, bookmarks, mark, first_row, rows_per_second: spec.rows_per_second, end })
+        let batch_rows = context.portion(FETCH_RECORDS);
+        Ok(Self { generator, bookmarks, mark, first_row, rows_per_second: spec.rows_per_second, end, batch_rows })
     }
 }
 
@@ -51,7 +53,7 @@ impl Input for GeneratedInput {
         let due =
             (u128::from(self.first_row) + due_ms * u128::from(self.rows_per_second) / 1000).min(self.end.into()) as u64;
         let next_row = self.mark.position as u64;
-        let count = due.saturating_sub(next_row).min(FETCH_RECORDS as u64);
+        let count = due.saturating_sub(next_row).min(self.batch_rows.min(generator.batch_rows()) as u64);
         if count > 0 {
             let batch = Batch::insertions(generator.rows(next_row, count as usize, unix_ms()));
             feed.push(Decoded { batch, failures: Vec::new() }, &mut self.mark.watermark, &|origin| Origin {

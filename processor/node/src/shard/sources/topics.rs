@@ -35,6 +35,7 @@ pub(super) struct TopicInput {
     /// `None` where the shard has no partition.
     reader: Option<Reader>,
     reader_bytes: usize,
+    batch_records: usize,
     /// The places in `parts` of the reader's partitions. The others wait for them.
     reading: Vec<usize>,
     is_in_step: bool,
@@ -112,6 +113,7 @@ impl TopicInput {
             registries: Registries::new(node.clone()),
             node,
             reader: None,
+            batch_records: context.portion(FETCH_RECORDS),
             reader_bytes: context.reader_bytes(),
             reading: Vec::new(),
             is_in_step,
@@ -177,7 +179,7 @@ impl Input for TopicInput {
             );
         }
         let mut bytes = 0;
-        let fetched = reader.fetch_while(FETCH_RECORDS, |message| {
+        let fetched = reader.fetch_while(self.batch_records, |message| {
             let size = message.key().map_or(0, <[u8]>::len) + message.value().map_or(0, <[u8]>::len);
             // An element takes at least two bytes, and its share of the row's output is weighed against a larger limit.
             bytes += if self.multiplies_bytes {
