@@ -35,6 +35,9 @@ struct Remembered {
     sequence: i32,
     next_sequence: i32,
     base_offset: Offset,
+    /// Of a transaction's batch. A checkpoint leaves it out.
+    #[serde(skip)]
+    fingerprint: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -92,6 +95,10 @@ impl Producers {
         if producer.epoch < history.epoch {
             return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
         }
+        if self.reuses_a_sequence(batch, producer, history) {
+            // Clients then abort, and take a new epoch.
+            return Err(ErrorCode::UNKNOWN_PRODUCER_ID);
+        }
         let sequence = batch.base_sequence();
         if sequence >= 0 && !Sabotage::NoDeduplication.is_on() {
             let mut expected = 0;
@@ -110,6 +117,16 @@ impl Producers {
         } else {
             Ok(Verdict::Append)
         }
+    }
+
+    /// When librdkafka aborts, it gives the sequences of unanswered batches to later records. Those would pass for
+    /// retries, and be lost, if the first batch was stored in its own transaction or arrived late in the next.
+    fn reuses_a_sequence(&self, batch: &Batch, producer: Producer, history: &History) -> bool {
+        let has_ended = |it: &Remembered| self.open_since(producer.id).is_none_or(|first| it.base_offset < first);
+        let differs = |it: &Remembered| it.fingerprint.is_some_and(|stored| stored != batch.fingerprint());
+        batch.is_transactional()
+            && producer.epoch == history.epoch
+            && history.batches.iter().any(|it| it.sequence == batch.base_sequence() && (has_ended(it) || differs(it)))
     }
 
     /// Takes a batch that has its offset. For a marker, returns the first offset of the transaction it ends.
@@ -134,7 +151,9 @@ impl Producers {
                 history.batches.pop_front();
             }
             let (sequence, base_offset) = (batch.base_sequence(), batch.base_offset());
-            history.batches.push_back(Remembered { sequence, next_sequence: next_sequence(batch), base_offset });
+            let (next_sequence, fingerprint) =
+                (next_sequence(batch), batch.is_transactional().then(|| batch.fingerprint()));
+            history.batches.push_back(Remembered { sequence, next_sequence, base_offset, fingerprint });
         }
         if batch.is_transactional() {
             self.open_transactions.entry(producer.id).or_insert(batch.base_offset());

@@ -97,6 +97,32 @@ fn five_batches_are_remembered_and_sequences_wrap() {
 }
 
 #[test]
+fn a_reused_sequence_is_never_taken_for_a_retry() {
+    let (mut subject, producer) = (Subject::new(), Producer { id: 1, epoch: 0 });
+    let batch = |producer, sequence, values: &[&str]| {
+        batch_of(BatchBuilder::new(0, Some(producer)).sequenced(producer, sequence), values)
+    };
+    assert_eq!(subject.append(batch(producer, 0, &["aborted"])), Ok(Offset(0)));
+    assert_eq!(subject.append(batch(producer, 0, &["aborted"])), Ok(Offset(0)));
+    subject.append(BatchBuilder::marker(0, producer, Outcome::Abort, Term(1))).unwrap();
+    assert_eq!(subject.append(batch(producer, 0, &["new"])), Err(ErrorCode::UNKNOWN_PRODUCER_ID));
+    assert_eq!(subject.append(batch(producer, 0, &["new", "longer"])), Err(ErrorCode::UNKNOWN_PRODUCER_ID));
+
+    // A batch that was sent behind the refused one opens the next transaction.
+    assert_eq!(subject.append(batch(producer, 1, &["behind"])), Ok(Offset(2)));
+    subject.restart(1);
+    assert_eq!(subject.append(batch(producer, 0, &["new"])), Err(ErrorCode::UNKNOWN_PRODUCER_ID));
+    assert_eq!(subject.append(batch(producer, 1, &["behind"])), Ok(Offset(2)));
+    subject.append(BatchBuilder::marker(0, producer, Outcome::Abort, Term(2))).unwrap();
+    assert_eq!(subject.append(batch(Producer { epoch: 1, ..producer }, 0, &["new"])), Ok(Offset(4)));
+
+    // The aborted batch arrives late, just before the one that has inherited its sequence.
+    let producer = Producer { epoch: 1, ..producer };
+    assert_eq!(subject.append(batch(producer, 1, &["late"])), Ok(Offset(5)));
+    assert_eq!(subject.append(batch(producer, 1, &["heir"])), Err(ErrorCode::UNKNOWN_PRODUCER_ID));
+}
+
+#[test]
 fn the_longest_silent_producer_is_forgotten_unless_its_transaction_is_open() {
     let mut subject = Subject::new();
     subject.append(transactional(0)).unwrap();

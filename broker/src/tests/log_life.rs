@@ -168,7 +168,8 @@ async fn compaction_respects_transactions_and_producers_across_crashes() {
     assert_eq!((rest.len(), rest[0].end_offset(), values_of(&rest[0]).len()), (1, Offset(9), 0));
     assert_eq!(segment_count(&lab), 2);
     client.add(producer, 0).await.unwrap();
-    assert_eq!(client.produce("t", 0, committed).await, Ok(6));
+    // A partition that had forgotten the batch would store it again.
+    assert_eq!(client.produce("t", 0, committed).await, Err(ErrorCode::UNKNOWN_PRODUCER_ID));
     assert_eq!(delete_before(&mut client, 0, 1).await, Err(ErrorCode::POLICY_VIOLATION));
 }
 

@@ -55,6 +55,7 @@ impl ErrorCode {
     pub(crate) const OPERATION_NOT_ATTEMPTED: Self = Self(55);
     pub(crate) const KAFKA_STORAGE_ERROR: Self = Self(56);
     pub(crate) const SASL_AUTHENTICATION_FAILED: Self = Self(58);
+    pub(crate) const UNKNOWN_PRODUCER_ID: Self = Self(59);
     pub(crate) const NON_EMPTY_GROUP: Self = Self(68);
     pub(crate) const GROUP_ID_NOT_FOUND: Self = Self(69);
     pub(crate) const FETCH_SESSION_ID_NOT_FOUND: Self = Self(70);
