@@ -11,7 +11,7 @@ use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum, value
 use tracing::level_filters::LevelFilter;
 use trift_config::address::{self, AddressError};
 use trift_config::broker::{BrokerSettings, limits};
-use trift_config::processor::ProcessorSettings;
+use trift_config::processor::{BROKER_TIMEOUT_SECONDS, ProcessorSettings};
 use trift_config::registry::RegistrySettings;
 
 use crate::admin::access::{AclAction, UserAction};
@@ -361,6 +361,10 @@ pub(crate) struct ProcessorFlags {
     /// The memory for all jobs. State that does not fit is read from disk [default: half of what the process may use]
     #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(MEMORY_MIB))]
     memory_mib: Option<usize>,
+    /// How long a broker may take to answer, before the request is sent again to whichever broker leads by then
+    #[arg(long, value_name = "SECONDS", value_parser = RangedU64ValueParser::<u64>::new().range(BROKER_TIMEOUT_SECONDS))]
+    #[arg(default_value_t = ProcessorSettings::default().broker_timeout_seconds)]
+    broker_timeout_seconds: u64,
 }
 
 impl ProcessorFlags {
@@ -377,6 +381,7 @@ impl ProcessorFlags {
                 tls: security.tls.files(),
             },
             memory_mib: self.memory_mib,
+            broker_timeout_seconds: self.broker_timeout_seconds,
             ..ProcessorSettings::default()
         }
     }

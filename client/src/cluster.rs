@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -12,6 +13,9 @@ use trift_trust::tls::{self, Proof};
 
 use crate::wire::Connection;
 
+/// For commands, which may run over a slow link. A third of the time that `trift produce` gives a record.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Debug)]
 pub struct Cluster {
     servers: String,
@@ -19,19 +23,26 @@ pub struct Cluster {
     /// For the requests that librdkafka does not make.
     pub(crate) tls: Option<Arc<rustls::ClientConfig>>,
     pub(crate) is_unhurried: bool,
+    answer_timeout: Duration,
 }
 
 impl Cluster {
     /// `servers` is `HOST:PORT`, separated by commas.
     pub fn new(servers: &str) -> Self {
-        Self { servers: servers.into(), security: ClientSecurity::default(), tls: None, is_unhurried: false }
+        let security = ClientSecurity::default();
+        Self { servers: servers.into(), security, tls: None, is_unhurried: false, answer_timeout: ANSWER_TIMEOUT }
     }
 
     /// Reads the certificates, so that a mistake in them shows at once.
     pub fn secured(servers: &str, security: &ClientSecurity) -> Result<Self, SettingError> {
         let proof = if security.kind == Security::MutualTls { Proof::Mutual } else { Proof::ServerOnly };
         let tls = security.kind.encrypts().then(|| tls::client(&security.tls, proof)).transpose()?;
-        Ok(Self { servers: servers.into(), security: security.clone(), tls, is_unhurried: false })
+        Ok(Self { security: security.clone(), tls, ..Self::new(servers) })
+    }
+
+    /// How long a request may go unanswered before its connection is given up, and it is sent again.
+    pub fn with_answer_timeout(self, answer_timeout: Duration) -> Self {
+        Self { answer_timeout, ..self }
     }
 
     /// For readers that nobody waits on. They get a trickle of records ten times a second, not after every commit.
@@ -53,12 +64,15 @@ impl Cluster {
     }
 
     pub(crate) fn config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new();
+        let (mut config, timeout_ms) = (ClientConfig::new(), self.answer_timeout.as_millis().to_string());
         config
             .set("bootstrap.servers", &self.servers)
             .set("client.id", "trift")
             .set("socket.nagle.disable", "true")
-            // A broker that is cut off closes nothing, and clients look for its successor only once they give up on it.
+            // A broker that is cut off or paused closes nothing, and clients look for its successor only once they give
+            // up on it.
+            .set("socket.timeout.ms", &timeout_ms)
+            .set("api.version.request.timeout.ms", &timeout_ms)
             .set("socket.keepalive.enable", "true")
             .set("socket.connection.setup.timeout.ms", "5000")
             .set("reconnect.backoff.ms", "20")
@@ -155,5 +169,33 @@ pub(crate) trait Context<T> {
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn to(self, action: impl Display) -> Result<T> {
         self.map_err(|cause| Error::new(action, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use rdkafka::mocking::MockCluster;
+
+    use super::*;
+    use crate::Appender;
+
+    #[test]
+    fn a_write_to_a_silent_broker_goes_to_its_successor() {
+        let (brokers, partition) = (MockCluster::new(2).unwrap(), Partition::new("t", 0));
+        brokers.create_topic("t", 1, 2).unwrap();
+        brokers.partition_leader("t", 0, Some(1)).unwrap();
+        let cluster = Cluster::new(&brokers.bootstrap_servers()).with_answer_timeout(Duration::from_secs(2));
+        let appender = Appender::new(&cluster).unwrap();
+        assert_eq!(appender.append(&partition, b"k", None).unwrap(), 0);
+
+        brokers.broker_round_trip_time(1, Duration::from_secs(3600)).unwrap();
+        brokers.partition_leader("t", 0, Some(2)).unwrap();
+        // By the library's default, the connection would be kept for a minute.
+        let deadline = Instant::now() + Duration::from_secs(45);
+        while let Err(error) = appender.append(&partition, b"k", None) {
+            assert!(Instant::now() < deadline, "{error}");
+        }
     }
 }

@@ -1,9 +1,13 @@
 //! A processor node's settings.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use crate::credentials::{ClientSecurity, HttpSecurity};
 use crate::registry::RegistrySettings;
+
+/// From more than a fetch waits for records to less than a step's transaction may last.
+pub const BROKER_TIMEOUT_SECONDS: RangeInclusive<u64> = 2..=25;
 
 /// What one processor node is started with.
 #[derive(Clone, Debug)]
@@ -13,6 +17,8 @@ pub struct ProcessorSettings {
     /// The Kafka brokers to start from, as `HOST:PORT` separated by commas.
     pub brokers: String,
     pub kafka_security: ClientSecurity,
+    /// How long a broker may take to answer. Jobs wait about this long for one that has fallen silent.
+    pub broker_timeout_seconds: u64,
     /// Where to serve the REST API, as `HOST:PORT`. Port 0 takes any free port.
     pub http_addr: String,
     pub http_security: HttpSecurity,
@@ -37,6 +43,7 @@ impl Default for ProcessorSettings {
             brokers: "127.0.0.1:9092".to_owned(),
             http_addr: "127.0.0.1:8080".to_owned(),
             kafka_security: ClientSecurity::default(),
+            broker_timeout_seconds: 5,
             http_security: HttpSecurity::default(),
             advertise_http: None,
             peer_name: None,

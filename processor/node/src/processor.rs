@@ -198,6 +198,7 @@ fn open(
     let (memory, news) = (Budget::new(settings.memory_mib), watch::Sender::new(()));
     let state = LocalState::open(&settings.data_dir, memory.block_cache())?;
     let cluster = Cluster::secured(&settings.brokers, &settings.kafka_security).map_err(other)?;
+    let cluster = cluster.with_answer_timeout(Duration::from_secs(settings.broker_timeout_seconds));
     let node = Node {
         control: Arc::new(Control::new(cluster, news.clone()).map_err(other)?),
         peers: Peers::new(settings, tokens, news.clone()).map_err(other)?,
