@@ -3,6 +3,8 @@
 //! Job definitions, shuffles, state changes and input positions all live in topics. The node's disk is only a cache.
 
 mod admission;
+#[cfg(debug_assertions)]
+mod broken;
 mod catalog;
 mod cluster;
 mod commands;

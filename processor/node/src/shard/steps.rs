@@ -263,6 +263,13 @@ impl<'a> Steps<'a> {
         self.shard.set_clock(unix_ms());
         self.shard.flush(now)?;
         let mut changes = self.outbox.take_effects(&mut self.shard, None)?;
+        #[cfg(debug_assertions)]
+        if let Some(delay) = crate::broken::positions_delay().filter(|_| !changes.is_empty() || !self.outbox.is_empty())
+        {
+            self.commit(&stamped(&std::mem::take(&mut changes), SystemTime::now()))?;
+            self.outbox.committed();
+            std::thread::sleep(delay);
+        }
         self.sources.iter_mut().for_each(|source| source.input.checkpoint(&mut changes));
         self.shuffle.iter_mut().for_each(|shuffle| shuffle.checkpoint(&mut changes));
         self.outbox.checkpoint(&mut changes);

@@ -1,0 +1,1 @@
+"""Machines, their network and their disks, all inside the namespaces of one round."""

@@ -1,0 +1,1 @@
+"""The clients and jobs that run throughout a round."""
