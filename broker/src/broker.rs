@@ -182,8 +182,8 @@ impl Broker {
     }
 
     #[cfg(all(test, target_os = "linux"))]
-    pub(crate) fn metrics(&self) -> &Arc<Metrics> {
-        &self.metrics
+    pub(crate) fn node(&self) -> Option<Arc<Node>> {
+        self.node.get().and_then(Weak::upgrade)
     }
 
     /// Hands leadership over, closes all connections, finishes the writes under way, and frees the ports and the data

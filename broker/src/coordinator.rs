@@ -125,6 +125,7 @@ impl<M: Machine> Coordinator<M> {
             partition.read_failed(&error);
             ErrorCode::COORDINATOR_NOT_AVAILABLE
         })?;
+        rare!(CompactedCoordinatorLoaded, partition.log().clean_end() > Offset(0));
         machine.resume();
         Ok(Self { machine: Mutex::new(machine), partition, reign, clock: Arc::clone(&env.clock) })
     }

@@ -2,6 +2,13 @@
 //!
 //! `docs/broker.md` tours the modules and describes the files on disk.
 
+// `broker/simulate` sets this cfg, which leaves out the tests that take longest to optimize.
+#![allow(unexpected_cfgs)]
+#![cfg_attr(only_simulation, allow(dead_code, unused_imports))]
+
+#[macro_use]
+mod marks;
+
 mod addresses;
 mod api;
 mod batch;
@@ -41,5 +48,5 @@ mod wire;
 pub use broker::Broker;
 pub use error::StartError;
 
-#[cfg(test)]
+#[cfg(all(test, not(only_simulation)))]
 mod tests;

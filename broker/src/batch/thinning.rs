@@ -27,6 +27,7 @@ impl Batch {
         if count == 0 || kept.len() == plain.len() {
             return Ok((count > 0).then(|| self.clone()));
         }
+        rare!(CompressedBatchThinned, codec != 0);
         let records = compression::compress(codec, kept).map_err(|error| invalid(&error.to_string()))?;
         let mut bytes = [&self.bytes[..at::RECORDS], &records].concat();
         let length = (bytes.len() - at::LEADER_EPOCH) as u32;

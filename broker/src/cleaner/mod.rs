@@ -85,7 +85,9 @@ fn allowed_purge(due: LogIndex, partition: &Partition, hold: &mut Option<Hold>) 
     };
     hold.take_if(|hold| hold.end <= needed.max(unpurged));
     let hold = hold.get_or_insert(Hold { end: due, since: Instant::now() });
-    if hold.since.elapsed() >= MAX_PURGE_DELAY { hold.end.min(due) } else { needed }
+    let is_overdue = hold.since.elapsed() >= shrinkable!(MAX_PURGE_DELAY, ROUND);
+    rare!(FollowerPassedOver, is_overdue);
+    if is_overdue { hold.end.min(due) } else { needed }
 }
 
 fn has_files_to_delete(partition: &Partition, view: &View<'_>) -> bool {

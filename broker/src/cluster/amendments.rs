@@ -176,6 +176,7 @@ fn same_nodes(one: &[i32], other: &[i32]) -> bool {
 fn redirect(placement: &mut Placement, target: Option<Vec<i32>>, racks: &Racks) -> Result<(), Refusal> {
     let is_moving = !placement.moved_from.is_empty();
     let origin = if is_moving { &placement.moved_from } else { &placement.replicas }.clone();
+    rare!(MoveCancelled, is_moving && target.is_none());
     let target = target.or_else(|| is_moving.then(|| origin.clone())).ok_or(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS)?;
     check_assignments(racks, std::slice::from_ref(&target), target.len())?;
     placement.moved_from = if same_nodes(&origin, &target) { Vec::new() } else { origin };
@@ -188,6 +189,7 @@ pub(super) fn settled(topic: &TopicRecord, voters: impl Fn(PartitionId) -> Optio
     let mut settled = None;
     for (id, placement) in topic.placements().filter(|(_, placement)| !placement.moved_from.is_empty()) {
         if voters(id).is_some_and(|voters| same_nodes(&voters, &placement.replicas)) {
+            rare!(MoveCompleted);
             settled.get_or_insert_with(|| topic.clone()).partitions[id.index as usize].moved_from.clear();
         }
     }

@@ -153,7 +153,10 @@ impl Controller {
             copies: topic.partitions.first().map_or(0, |placement| placement.replicas.len()),
         };
         self.decide(|catalog| match call.id.and_then(|id| catalog.topics.get(&id)) {
-            Some(earlier) => Ok((describe(earlier), Vec::new())),
+            Some(earlier) => {
+                rare!(CreationRepeated);
+                Ok((describe(earlier), Vec::new()))
+            }
             None => {
                 let is_stored = call.id.is_some();
                 let topic = new_topic(catalog, &self.peers.liveness, call)?;
@@ -316,6 +319,7 @@ fn complete_removals(turn: &mut Turn<'_, Catalog>, liveness: &Liveness) -> Resul
     if turn.machine.nodes.values().any(|node| node.state == NodeState::Leaving) {
         for node in status::survey(turn.machine, liveness).nodes {
             if node.record.state == NodeState::Leaving && node.replicas == 0 {
+                rare!(NodeRemoved);
                 tracing::info!(node = node.record.info.id.node, "a node has left the cluster");
                 turn.write(None, vec![NodeRecord { state: NodeState::Removed, ..node.record }.into_record()])?;
             }

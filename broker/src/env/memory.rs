@@ -64,6 +64,8 @@ struct State {
     changes_left: usize,
     /// How many more syncs succeed before one fails.
     syncs_left: Option<usize>,
+    /// Whether the node store's next flush fails.
+    dooms_flush: bool,
     keeps_only_synced: bool,
     free_bytes: u64,
     max_delay_ms: u64,
@@ -109,6 +111,7 @@ impl MemoryDisk {
             store: BTreeMap::new(),
             changes_left: usize::MAX,
             syncs_left: None,
+            dooms_flush: false,
             keeps_only_synced: false,
             free_bytes: u64::MAX,
             max_delay_ms: 3,
@@ -162,6 +165,10 @@ impl MemoryDisk {
     /// One sync fails after so many more. As on Linux, its data stays readable and no later sync writes it.
     pub(crate) fn fail_sync_after(&self, syncs: Option<usize>) {
         self.0.lock().syncs_left = syncs;
+    }
+
+    pub(crate) fn fail_next_flush_of_store(&self, fails: bool) {
+        self.0.lock().dooms_flush = fails;
     }
 
     /// The next power loss is the worst that can be: nothing survives by luck.
@@ -311,6 +318,9 @@ impl NodeStore for MemoryDisk {
             return Err(io::Error::other("an earlier flush of the node store failed"));
         }
         state.need_room()?;
+        if std::mem::take(&mut state.dooms_flush) {
+            state.syncs_left = Some(0);
+        }
         let flushed = state.count_sync();
         state.store_has_failed = flushed.is_err();
         if flushed.is_ok() || state.random.random() {

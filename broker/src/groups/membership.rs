@@ -177,6 +177,7 @@ impl Membership {
         if let Some(index) = place
             && self.is_repeated_join(index, &profile)
         {
+            rare!(JoinRepeated);
             self.members[index].last_heard = now;
             effects.answers.push((ticket, Ok(self.join_answer(index))));
             return Ok(());
@@ -185,6 +186,7 @@ impl Membership {
             && protocol_type == self.protocol_type
             && self.is_plain_restart(index, &profile)
         {
+            rare!(StaticMemberReplaced);
             let member = &mut self.members[index];
             member.last_heard = now;
             let former = std::mem::replace(&mut member.profile, profile).id;
@@ -392,6 +394,7 @@ impl Membership {
         self.members.retain(|member| {
             member.waiting.is_some() || !is_overdue && now < member.last_heard + member.profile.session_timeout
         });
+        rare!(ClassicMemberExpired, self.members.len() < count);
         if self.members.len() < count || self.gathers_until.is_some() {
             self.start_rebalance(now, effects);
             self.finish_join_if_all_wait(now, effects);

@@ -119,6 +119,7 @@ impl Machine for GroupShard {
         let now = Instant::now();
         let resumed =
             self.stored.iter().map(|(id, (roster, _))| (Arc::clone(id), Membership::resume(now, roster.clone())));
+        rare!(GenerationResumed, self.stored.values().any(|(roster, _)| !roster.members.is_empty()));
         self.live = resumed.collect();
     }
 }
@@ -194,6 +195,7 @@ impl GroupShard {
         let classic = self.live.get(group);
         let upgraded = classic.filter(|classic| beat.epoch == JOIN && !classic.is_empty());
         let upgraded = upgraded.map(|classic| upgrade(classic, find)).transpose()?;
+        rare!(GroupUpgraded, upgraded.is_some());
         let unused = ConsumerGroup::default();
         let before = self.consumer_group(group).unwrap_or(&unused);
         let (next, answer) = upgraded.as_ref().unwrap_or(before).heartbeat(beat, subscription, matches)?;
@@ -223,6 +225,7 @@ impl GroupShard {
     ) -> Vec<Vec<Record<Self>>> {
         let changes = self.consumers.iter_mut().filter_map(|(id, Consumers { group, sessions, .. })| {
             let overdue = sessions.overdue(now, group, session_of(id));
+            rare!(ConsumerExpired, !overdue.is_empty());
             (!overdue.is_empty()).then(|| differences(now_ms, id, group, &group.without(&overdue)))
         });
         changes.collect()
@@ -256,6 +259,7 @@ impl GroupShard {
 
     pub(super) fn revive(&mut self, now: Instant, group: Arc<str>) {
         if let Some((roster, _)) = self.stored.get(&group) {
+            rare!(GroupDowngraded);
             self.live.insert(group, Membership::resume_leaderless(now, roster.clone()));
         }
     }

@@ -93,7 +93,9 @@ impl Compaction {
     /// Blocks. An error leaves the log sound, with some of its segments compacted.
     pub(crate) fn run(self, rules: &Rules) -> io::Result<()> {
         let files = &self.log.files;
+        rare!(CompactionBegun);
         let compacted = Pass::new(files, rules, &self.segments, self.clean_end).and_then(|it| it.run(self.segments));
+        rare!(CompactionInterrupted, compacted.is_err());
         files.noting_damage(compacted).and(files.sweep())
     }
 }
@@ -149,6 +151,8 @@ impl<'a> Pass<'a> {
             })?;
             latest.end = full_at.unwrap_or(segment.extent().end.offset);
             if !is_whole {
+                rare!(CompactionOutOfKeys);
+
                 break;
             }
         }
@@ -168,6 +172,7 @@ impl<'a> Pass<'a> {
             if self.files.disk.free_bytes(&self.files.folder)? < bytes + MIN_DISK_RESERVE_BYTES / 2 {
                 return Err(io::ErrorKind::StorageFull.into());
             }
+            rare!(SegmentsMerged, group.len() > 1);
             let merged = self.rewrite(&group)?;
             self.swap(group, merged)?;
             self.files.sweep()?;
@@ -179,6 +184,8 @@ impl<'a> Pass<'a> {
     fn filter(&mut self, segment: &Segment, stored: Stored) -> io::Result<Option<Stored>> {
         let (Self { rules, latest, .. }, batch) = (&*self, &stored.batch);
         if rules.hides(batch) {
+            rare!(AbortedBatchRemoved, batch.end_offset() > rules.start);
+
             return Ok(None);
         }
         let is_expired = stored.spent_ms.is_some_and(|ms| rules.now_ms.saturating_sub(ms) >= rules.delete_retention_ms);
@@ -187,6 +194,7 @@ impl<'a> Pass<'a> {
         let transaction = batch.producer().filter(|_| batch.is_transactional()).map(|producer| producer.id);
         if batch.marker().is_some() {
             let is_needed = transaction.is_some_and(|producer_id| self.with_records.remove(&producer_id));
+            rare!(MarkerExpired, !is_needed && is_expired);
             return Ok(
                 (is_needed || !is_expired).then(|| Stored { spent_ms: spent_ms.filter(|_| !is_needed), ..stored })
             );
@@ -197,6 +205,7 @@ impl<'a> Pass<'a> {
             let is_tombstone = record.value.is_none();
             let goes =
                 (is_tombstone && is_expired) || latest.supersedes(key, batch.base_offset() + record.offset_delta);
+            rare!(TombstoneExpired, is_tombstone && is_expired);
             has_tombstone |= is_tombstone && !goes;
             !goes
         });

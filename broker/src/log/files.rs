@@ -115,6 +115,7 @@ impl Files {
             && self.while_open().is_ok()
             && self.damage.borrow().is_none()
         {
+            rare!(DamageFoundByRead);
             self.damage.send_replace(Some(error.to_string()));
         }
         result
@@ -175,6 +176,7 @@ impl Files {
             // The kernel may keep the pages and mark them clean. A restart would then take them for durable.
             *change.file_size = start.position;
             let is_undone = file.truncate(start.position).and_then(|()| file.sync()).is_ok();
+            rare!(FailedAppendUndone, is_undone);
             return Err(if is_undone && stored::is_full(&error) { error } else { self.fail(error, is_undone) });
         }
         let mut outline = active.outline.lock();
@@ -237,6 +239,7 @@ impl Files {
     /// Removes the entries from `index` on, which must lie above the purge point.
     pub(super) fn truncate(&self, index: LogIndex) -> io::Result<()> {
         let mut change = self.change()?;
+        rare!(DivergentTailTruncated);
         let _alone = self.reading.write();
         let mut manifest = self.manifest.read().clone();
         let count = manifest.segments.len();
@@ -254,6 +257,8 @@ impl Files {
             self.disk.sync_dir(&self.folder).map_err(|error| self.fail(error, false))?;
         }
         if manifest.segments.len() < count {
+            rare!(DivergentSegmentsDropped);
+
             self.commit(&mut change, manifest)?;
             *last.outline.lock() = whole;
         }

@@ -51,6 +51,7 @@ impl Files {
 
     fn rebuild_index(&self, segment: &Segment, outline: &Outline) -> io::Result<Outline> {
         tracing::warn!("{} is missing or damaged; rebuilding it", segment.index_path().display());
+        rare!(IndexRebuilt);
         let (mut rebuilt, Extent { start, end, .. }) = (outline.emptied(), outline.extent);
         let mut frames = FrameReader::open(&*self.disk, &segment.path, start.position, end.position, SCAN_CHUNK_BYTES)?;
         let scanned = self.noting_damage(rebuilt.extend_over(&mut frames, NO_LIMIT, |_, _| true));

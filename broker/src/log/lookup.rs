@@ -97,6 +97,7 @@ impl Files {
                 }
             }
             let hole = (next > range.start).then(|| BatchBuilder::hole(range.start..next.min(range.end)));
+            rare!(HoleServed, hole.is_some());
             Ok(hole.into_iter().filter(|hole| budget.at_least_one || hole.size() <= budget.bytes).collect())
         })
     }

@@ -44,6 +44,8 @@ pub(super) fn recover(disk: &dyn Disk, folder: &Path) -> io::Result<(Manifest, b
     stored::synced(disk.sync_dir(folder))?;
     found.retain(|path| has_extension(path, &["log", "index", "checkpoint", "draft"]));
     if !found.is_empty() {
+        rare!(LitterRemovedAtStart);
+
         found.iter().try_for_each(|path| disk.remove_file(path))?;
         // Their names will be used again.
         stored::synced(disk.sync_dir(folder))?;
@@ -81,6 +83,8 @@ fn recover_active(disk: &dyn Disk, segment: &Segment) -> io::Result<bool> {
         },
     };
     if is_torn {
+        rare!(TornTailCut);
+
         tracing::warn!("{} ends in an unfinished write at byte {end}", segment.path.display());
         // One byte of it stays until the next append, so that a restart before then reports the cut again.
         file.write_at(end, &[&[u8::MAX]])?;

@@ -21,6 +21,10 @@ pub(super) const SCAN_CHUNK_BYTES: usize = 1 << 20;
 
 pub(super) const NO_LIMIT: LogIndex = LogIndex(u64::MAX);
 
+fn index_interval() -> u64 {
+    shrinkable!(INDEX_INTERVAL_BYTES, 512) as u64
+}
+
 /// A boundary between frames. Every field grows along the file, so one list is the index by entry, offset and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
@@ -107,12 +111,12 @@ impl Outline {
 
     /// A small segment is read from its start, and has no index file.
     pub(super) fn needs_index(&self) -> bool {
-        self.extent.bytes() > 2 * INDEX_INTERVAL_BYTES as u64
+        self.extent.bytes() > 2 * index_interval()
     }
 
     pub(super) fn extend(&mut self, frame: &Header) {
         let end = self.extent.end;
-        if self.marks.last().is_some_and(|last| end.position - last.position >= INDEX_INTERVAL_BYTES as u64) {
+        if self.marks.last().is_some_and(|last| end.position - last.position >= index_interval()) {
             self.marks.push(end);
         }
         self.extent.end = Mark {

@@ -178,7 +178,7 @@ impl Outgoing {
             }
             self.unsent = bytes.into();
         }
-        let bytes = self.unsent.split_to(PIECE_BYTES.min(self.unsent.len()));
+        let bytes = self.unsent.split_to(shrinkable!(PIECE_BYTES, 1500).min(self.unsent.len()));
         let end = if extent.end.index <= until { extent.end } else { read.extent.end };
         let sealed = (self.unsent.is_empty() && is_read(read.extent.end)).then_some(Extent { end, ..extent });
         self.read = sealed.is_none().then_some(read);

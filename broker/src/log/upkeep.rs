@@ -58,6 +58,8 @@ impl Files {
         let is_spent = |extent: Extent| extent.end.offset <= start && extent.end.index <= unpurged;
         let count = manifest.sealed().partition_point(|segment| is_spent(segment.extent()));
         if count > 0 {
+            rare!(SegmentsDeleted);
+
             manifest.segments.drain(..count);
             manifest.floor = *self.purged.lock();
             self.commit(&mut change, manifest)?;
@@ -71,7 +73,8 @@ impl Files {
         let path = self.manifest.read().checkpoint_path(&self.folder);
         stored::save(&*self.disk, &path, state)?;
         let (Ok(_change), active) = (self.change(), self.active()) else { return Ok(()) };
-        if active.extent().bytes() > SCANNED_AT_START_BYTES { self.save_index(&active) } else { Ok(()) }
+        let is_large = active.extent().bytes() > shrinkable!(SCANNED_AT_START_BYTES, 2048);
+        if is_large { self.save_index(&active) } else { Ok(()) }
     }
 }
 

@@ -59,7 +59,8 @@ impl Partition {
             let aborted = state.aborted_within(start..end).into_iter();
             let aborted = aborted.map(|it| ((it.producer_id, it.first_offset), it.marker_offset)).collect();
             let now_ms = env.clock.unix_ms();
-            let rules = Rules { start, aborted, now_ms, delete_retention_ms, max_keys: MAX_COMPACTION_KEYS };
+            let max_keys = shrinkable!(MAX_COMPACTION_KEYS, 10);
+            let rules = Rules { start, aborted, now_ms, delete_retention_ms, max_keys };
             (self.log().compaction(end), rules)
         };
         let (compaction, rules) = self.group.at_rest(plan).await;

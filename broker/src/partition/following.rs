@@ -203,6 +203,7 @@ impl Partition {
     fn assent(&self) -> Opinion {
         let health = self.health.lock();
         let is_in_doubt = self.log().cut_torn_tail() && !health.has_caught_up && health.opened_at.elapsed() < DOUBT;
+        rare!(VoteInDoubt, is_in_doubt);
         if is_in_doubt { Opinion::YesInDoubt } else { Opinion::Yes }
     }
 

@@ -35,6 +35,7 @@ impl Partition {
                     () = self.until(|| (!self.may_reign(term)).then_some(())) => {}
                     () = self.reign_once(term, &mut not_before) => {}
                 }
+                rare!(LeaderLostMajority, !self.group.roster().is_quorum(|id| self.liveness().is_live(id.node)));
                 self.resign();
             }
         };
@@ -86,6 +87,7 @@ impl Partition {
                    () = &mut feed => return,
                    found = self.ready_heir(*not_before) => found,
         };
+        rare!(HandoverBegun);
         self.peers().hold_turn(turn, self.id, term, HANDOVER_PATIENCE);
         // What was accepted is still committed, and its writers hear so.
         *self.leader.lock() = None;
@@ -106,6 +108,7 @@ impl Partition {
             std::future::pending::<Option<()>>().await
         };
         drop(timeout(HANDOVER_PATIENCE, handover).await);
+        rare!(HandoverFailed);
         *not_before = Instant::now() + PAUSE_AFTER_FAILED_HANDOVER;
     }
 

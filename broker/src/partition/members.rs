@@ -102,6 +102,8 @@ impl Partition {
         let (mark, before) = (std::mem::replace(&mut roll.mark, self.group.applied_end()), roll.in_sync.len());
         roll.in_sync.retain(|id, _| *id == self.group.id() || self.group.matched_end(*id) >= Some(mark));
         if roll.in_sync.len() < before {
+            rare!(LaggardDropped);
+
             self.stir();
         }
     }
@@ -159,6 +161,7 @@ impl Partition {
         let roster = self.settled_roster()?;
         if self.duty.lock().voters.contains(&replica.node) && !roster.is_voter(replica) {
             let voters = roster.voters().into_iter().filter(|id| !is_sibling(id)).chain([replica]).collect();
+            rare!(LostReplicaReplaced, roster.voters().iter().any(is_sibling));
             self.set_voters(voters, Enough::Majority).await?;
             self.remove_learners(is_sibling).await?;
             tracing::debug!("replica {replica} now votes in {}", self.name);
@@ -184,6 +187,7 @@ impl Partition {
             }
             voters.remove(&replica);
             self.set_voters(voters, Enough::All).await?;
+            rare!(DamagedVoterReleased);
         }
         // A check-in that is still under way must not promote a replica that is gone.
         self.remove_learners(|id| *id == replica).await?;

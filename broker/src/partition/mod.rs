@@ -297,6 +297,7 @@ impl Partition {
                 confirmed = timeout(QUORUM_PATIENCE, self.group.confirm(reign.term)) => confirmed.unwrap_or(false),
                 () = self.ended(reign) => false,
             };
+        rare!(LeadNotConfirmed, !is_confirmed);
         if is_confirmed && self.reign() == Some(reign) { Ok(()) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) }
     }
 

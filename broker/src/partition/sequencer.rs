@@ -46,7 +46,10 @@ impl Sequencer {
 
     /// Returns the batch's offset, and the batch itself unless the log has no need of it.
     pub(super) fn sequence(&mut self, mut batch: Batch) -> Result<(Offset, Option<Batch>), ErrorCode> {
-        match self.producers.check(&batch)? {
+        let verdict = self.producers.check(&batch);
+        rare!(DuplicateBatchAnswered, matches!(verdict, Ok(Verdict::Retry(_))));
+        rare!(SequenceGapRefused, verdict == Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+        match verdict? {
             Verdict::Retry(offset) => Ok((offset, None)),
             Verdict::Needless => Ok((self.next_offset, None)),
             Verdict::Append => {

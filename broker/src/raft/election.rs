@@ -52,6 +52,7 @@ impl<R: Replica> Group<R> {
 
     /// Stands in the next term. The caller has made sure that it disturbs no working leader.
     pub(crate) async fn elect(&self) {
+        rare!(ElectionCalled);
         self.host.metrics.elections.inc();
         self.voting.note_vote(Term(self.term().0 + 1), Election::Own, self.roster().voters().len().saturating_sub(1));
         drop(self.raft.trigger().elect(false).await);

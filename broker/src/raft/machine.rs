@@ -223,7 +223,8 @@ impl<R: Replica> RaftStateMachine<Types> for Machine<R> {
             }
         }
         self.replica.publish();
-        if progress.replay_bytes >= CHECKPOINT_AFTER_BYTES {
+        if progress.replay_bytes >= shrinkable!(CHECKPOINT_AFTER_BYTES, 32 << 10) {
+            rare!(CheckpointForSize);
             self.try_checkpoint(&mut progress).await;
         }
         Ok(())
@@ -246,6 +247,7 @@ impl<R: Replica> RaftStateMachine<Types> for Machine<R> {
             // since that leaves out the aborted transactions that its own compaction has removed.
             self.catch_up(&mut progress, index).await?;
         } else {
+            rare!(TransferInstalled);
             self.log.install(received).await?;
             self.replica.restore(state);
             (progress.checkpointed, progress.applied, progress.replay_bytes) = (applied.clone(), applied, 0);

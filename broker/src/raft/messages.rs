@@ -81,6 +81,8 @@ impl<R: Replica> Group<R> {
         // A trim must get through, since it makes room.
         let bytes = batch_bytes(&request);
         if bytes > 0 && self.host.space.is_exhausted() && self.takes_up_room() {
+            rare!(AppendRefusedForRoom);
+
             return Err(failed("its disk is full"));
         }
         self.host.space.spend(bytes);
@@ -112,6 +114,7 @@ impl<R: Replica> Group<R> {
         match (std::mem::take(&mut *reception), step) {
             _ if self.host.space.is_low() && self.takes_up_room() => return Err(failed("its disk is full")),
             (Reception::Receiving(_, mut arrival), TransferStep::Piece(piece)) => {
+                rare!(PieceArrived);
                 self.host.space.spend(piece.size());
                 arrival.add(piece).await.map_err(failed)?;
                 *reception = Reception::Receiving(number, arrival);
@@ -121,6 +124,7 @@ impl<R: Replica> Group<R> {
                 return Ok(Transferred(Some(self.raft.install_full_snapshot(vote, snapshot).await.map_err(failed)?)));
             }
             (earlier, _) => {
+                rare!(TransferBegunAgain, matches!(earlier, Reception::Receiving(..)));
                 drop(earlier);
                 let arrival = self.machine.begin_receiving().await.map_err(failed)?;
                 *reception = Reception::Receiving(number, Box::new(arrival));

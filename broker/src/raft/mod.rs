@@ -9,7 +9,7 @@ mod purging;
 mod roster;
 mod space;
 mod storage;
-#[cfg(test)]
+#[cfg(all(test, not(only_simulation)))]
 mod suite;
 mod transfer;
 
@@ -183,6 +183,7 @@ impl<R: Replica> Group<R> {
         })?;
         // Its metrics show the stored state only once it has served a request.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
+        rare!(OpenedInJointMembership, raft.metrics().borrow_watched().membership_config.get_joint_config().len() > 1);
         let (host, reception) = (Arc::clone(host), tokio::sync::Mutex::default());
         Ok(Self { id: *id, partition, transfers, host, raft, machine, log, batch_appended, voting, reception })
     }

@@ -105,8 +105,10 @@ impl Route {
         let bytes_after = |id: Option<super::LogId>| log.bytes_from(LogIndex(id.map_or(0, |id| id.index + 1)));
         if last < request.leader_commit
             && peers.liveness.is_live(self.target.node)
-            && bytes_after(last).saturating_sub(bytes_after(request.leader_commit)) > CATCHING_UP_BYTES
+            && bytes_after(last).saturating_sub(bytes_after(request.leader_commit))
+                > shrinkable!(CATCHING_UP_BYTES, 4096)
         {
+            rare!(CatchUpThrottled);
             peers.throttle(bytes).await;
         }
         // A heartbeat is a stream of one empty request. It follows nothing, so it may overtake.
@@ -151,7 +153,9 @@ impl Route {
                 Some(piece) => {
                     host.peers.throttle(piece.size()).await;
                     host.metrics.transferred_bytes.inc_by(piece.size() as u64);
-                    send(TransferStep::Piece(piece), PATIENCE).await?
+                    let taken = send(TransferStep::Piece(piece), PATIENCE).await;
+                    rare!(TransferInterrupted, taken.is_err());
+                    taken?
                 }
                 None => Some(
                     send(TransferStep::Finish(snapshot.meta.clone()), INSTALL_PATIENCE)

@@ -75,6 +75,8 @@ impl<R: Replica> Group<R> {
 
     /// Says whether the change is committed and shows in the roster. Only a leader can make one.
     pub(crate) async fn change(&self, change: Change) -> bool {
+        rare!(VotersChanging, matches!(change, Change::SetVoters(_)));
+        rare!(HalfChangeFinished, matches!(change, Change::Finish));
         let change = match change {
             Change::AddLearner(id) => ChangeMembers::AddNodes(BTreeMap::from([(id, EmptyNode::default())])),
             Change::RemoveLearners(ids) => ChangeMembers::RemoveNodes(ids),

@@ -140,7 +140,10 @@ impl Storage {
             let (store, key) = (Arc::clone(&self.store), Arc::clone(&self.key));
             match self.disk.run(move || store.put(&key, Some(&stored::encode(&changed)))).await {
                 Err(error) if stored::is_full(&error) && self.log.wait_for_room().await => {}
-                saved => break saved?,
+                saved => {
+                    rare!(VoteNotSaved, saved.is_err());
+                    break saved?;
+                }
             }
         }
         *self.hard_state.lock() = changed;
@@ -215,7 +218,7 @@ impl RaftLogReader<Types> for Storage {
     /// Only replication calls it, through a reader that it took as leader. A leader never takes entries back, so
     /// after a rewrite the reader's term is over. It must not send a later leader's entries as its own.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
-        let entries = self.log.entries(LogIndex(start)..LogIndex(end), MESSAGE_BYTES).await?;
+        let entries = self.log.entries(LogIndex(start)..LogIndex(end), shrinkable!(MESSAGE_BYTES, 2048)).await?;
         if self.log.rewrites() == self.rewrites { entries.into_iter().map(to_raft).collect() } else { Ok(Vec::new()) }
     }
 

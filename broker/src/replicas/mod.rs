@@ -83,6 +83,7 @@ impl Replicas {
         let mut seats = self.seats.write();
         seats.range(range.clone()).for_each(|(_, seat)| seat.replan(None));
         for (id, name) in self.unclaimed.lock().extract_if(range, |_, _| true) {
+            rare!(DeletedTopicClearedAtStart);
             seats.insert(id, self.start(id, name, None));
         }
     }

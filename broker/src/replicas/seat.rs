@@ -177,9 +177,13 @@ impl Seat {
         let partition = match Box::pin(Partition::open(&replicas.host, &blueprint, damage)).await {
             Ok(partition) => partition,
             // The data folder's own version was accepted, so another within it is damage too.
-            Err(error) if stored::is_damage(&error) || stored::is_other_format(&error) => return Next::Rebuild(error),
+            Err(error) if stored::is_damage(&error) || stored::is_other_format(&error) => {
+                rare!(DamageFoundAtStart);
+                return Next::Rebuild(error);
+            }
             Err(error) => return Next::Retry(error),
         };
+        rare!(ReplicaReopened, matches!(*self.state.lock(), State::Broken(_)));
         drop(turn);
         *self.state.lock() = State::Running(Arc::clone(&partition));
         self.pass_duty_on();
@@ -201,6 +205,7 @@ impl Seat {
     }
 
     async fn retire(&self, replicas: &Replicas) -> io::Result<()> {
+        rare!(ReplicaRetiring);
         let retired = self.on_disk(replicas, |host, name| {
             host.store.put(&tenure_key(name), Some(&stored::encode(&Tenure::Retired)))?;
             clear(host, name)
@@ -208,6 +213,7 @@ impl Seat {
         retired.await?;
         if self.damage.lock().take().is_some() {
             tracing::warn!(partition = %self.name, "fetching a partition anew from its leader");
+            rare!(ReplicaRebuilt);
             replicas.host.metrics.rebuilt_replicas.inc();
         }
         Ok(())
@@ -225,6 +231,7 @@ impl Seat {
 
     async fn destroy(&self, replicas: &Replicas) {
         let _turn = replicas.disk_turns.acquire().await;
+        rare!(TopicDestroying);
         let removed = self.on_disk(replicas, |host, name| {
             host.store.put(&tenure_key(name), None)?;
             clear(host, name)

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::history::{History, Place};
+use super::history::{History, Place, Topic};
 use super::network::{Host, Interface};
 use crate::api::{Api, end_txn, fetch, find_coordinator, metadata, produce, txn_offset_commit};
 use crate::env::{Connection, Network};
@@ -49,6 +49,24 @@ struct Link {
     connection: Connection,
     /// The newest leader epochs that Metadata has given on this connection.
     epochs: BTreeMap<Place, i32>,
+}
+
+/// A request that is stuck on a connection which its client has given up.
+pub(super) struct Delayed<T> {
+    connection: Connection,
+    frame: Vec<u8>,
+    api: &'static Api,
+    version: i16,
+    code_of: fn(&T) -> ErrorCode,
+}
+
+impl<T: Wire> Delayed<T> {
+    /// Lets it arrive. `None` if it gets no answer.
+    pub(super) async fn arrive(mut self) -> Option<ErrorCode> {
+        self.connection.writer.write_all(&self.frame).await.ok()?;
+        let answer = timeout(ANSWER_TIMEOUT, receive(&mut self.connection, self.api, self.version, 0)).await;
+        Some((self.code_of)(&answer.ok()?.ok()?))
+    }
 }
 
 pub(super) struct Client {
@@ -148,6 +166,27 @@ impl Client {
         answers
     }
 
+    /// As if the request was sent and had timed out. What follows it goes on a new connection.
+    pub(super) async fn delay<T>(
+        &mut self,
+        target: &Target,
+        api: &'static Api,
+        request: &impl Wire,
+        code_of: fn(&T) -> ErrorCode,
+    ) -> Option<Delayed<T>> {
+        let (address, version) = (self.locate(target).await?, self.version_of(api));
+        let connection = self.take_link(&address).await?.connection;
+        Some(Delayed { connection, frame: frame(api, version, 0, request), api, version, code_of })
+    }
+
+    async fn take_link(&mut self, address: &str) -> Option<Link> {
+        if let Some(link) = self.links.remove(address) {
+            return Some(link);
+        }
+        let connection = timeout(CONNECT_TIMEOUT, self.network.connect(address)).await.ok()?.ok()?;
+        Some(Link { connection, epochs: BTreeMap::new() })
+    }
+
     fn version_of(&self, api: &Api) -> i16 {
         match api.key {
             key if key == fetch::API.key => FETCH_BY_NAME,
@@ -160,13 +199,7 @@ impl Client {
     /// `None` if nothing was sent.
     async fn exchange<T: Wire>(&mut self, address: &str, api: &Api, requests: &[impl Wire]) -> Option<Vec<T>> {
         let version = self.version_of(api);
-        let mut link = match self.links.remove(address) {
-            Some(link) => link,
-            None => {
-                let connection = timeout(CONNECT_TIMEOUT, self.network.connect(address)).await.ok()?.ok()?;
-                Link { connection, epochs: BTreeMap::new() }
-            }
-        };
+        let mut link = self.take_link(address).await?;
         let mut frames = Vec::new();
         for (correlation_id, request) in requests.iter().enumerate() {
             frames.extend(frame(api, version, correlation_id as i32, request));
@@ -208,6 +241,9 @@ impl Client {
         let request = Request { topics, allow_creation: false, ..Default::default() };
         let response: Response = self.exchange(guide, &API, &[request]).await?.pop()?;
         self.brokers.extend(response.brokers.iter().map(|it| (it.id, format!("{}:{}", it.host, it.port))));
+        if matches!(place.topic, Topic::Passing(id) if id != response.topics[0].id) {
+            return None;
+        }
         let partition = response.topics[0].partitions.iter().find(|it| it.index == place.index && it.leader >= 0)?;
         let (leader, epoch) = (partition.leader, partition.leader_epoch);
         self.history.lock().led(place, epoch, leader);

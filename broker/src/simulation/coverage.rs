@@ -1,32 +1,118 @@
-//! Counts how often a run took the broker's rare paths, over all the processes that it started.
+//! Counts how often a run takes each of the broker's rare paths, over all the processes that it starts, and steers it
+//! there: by crashes at delicate steps, and by small thresholds.
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::cell::{Cell, RefCell};
 
-use prometheus_client::metrics::counter::Counter;
+use rand::{random, random_range};
+use tracing::info;
 
-use crate::metrics::Metrics;
+use crate::env::memory::MemoryDisk;
 
-type Path = (&'static str, fn(&Metrics) -> &Counter);
+macro_rules! paths {
+    ($($path:ident)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Path { $($path),* }
 
-pub(super) const PATHS: [Path; 5] = [
-    ("elections", |metrics| &metrics.elections),
-    ("handovers", |metrics| &metrics.handovers),
-    ("member_changes", |metrics| &metrics.member_changes),
-    ("transfers", |metrics| &metrics.transfers),
-    ("rebuilds", |metrics| &metrics.rebuilt_replicas),
-];
+        const PATHS: &[Path] = &[$(Path::$path),*];
+    };
+}
 
-thread_local!(static WATCHED: RefCell<Vec<Arc<Metrics>>> = const { RefCell::new(Vec::new()) });
+paths! {
+    // The log
+    TornTailCut DamageFoundAtStart DamageFoundByRead LitterRemovedAtStart FailedAppendUndone WriteWaitedForRoom
+    DivergentTailTruncated DivergentSegmentsDropped IndexRebuilt SegmentsDeleted CheckpointForSize HoleServed
+    // Compaction
+    CompactionBegun CompactionInterrupted CompactionOutOfKeys SegmentsMerged AbortedBatchRemoved MarkerExpired
+    TombstoneExpired CompressedBatchThinned CompactedCoordinatorLoaded
+    // Catching up
+    PieceArrived TransferInterrupted TransferBegunAgain TransferInstalled CatchUpThrottled FollowerPassedOver
+    LaggardDropped AppendRefusedForRoom
+    // Leaders
+    ElectionCalled VoteNotSaved VoteInDoubt LeaderLostMajority LeadNotConfirmed HandoverBegun HandoverFailed
+    // Members and topics
+    VotersChanging OpenedInJointMembership HalfChangeFinished LostReplicaReplaced DamagedVoterReleased ReplicaRetiring
+    ReplicaRebuilt ReplicaReopened NodeRemoved MoveCompleted MoveCancelled CreationRepeated TopicDestroying
+    DeletedTopicClearedAtStart
+    // Producers and transactions
+    DuplicateBatchAnswered SequenceGapRefused MarkersDue TransactionTimedOut MarkersResentByNewCoordinator
+    MarkerAfterLeaderChange LateMarkerIgnored MarkerForDeletedTopic WriteWaitedForMarkers LateEndTxnRefused
+    LateProduceRefused
+    // Groups
+    GenerationResumed JoinRepeated ClassicMemberExpired StaticMemberReplaced ConsumerExpired MissedEpochForgiven
+    GroupUpgraded GroupDowngraded StaleCommitFenced
+}
 
-pub(super) fn watch(metrics: &Arc<Metrics>) {
-    WATCHED.with_borrow_mut(|watched| watched.push(Arc::clone(metrics)));
+/// Where an ambush may lie.
+const DELICATE: &[Path] = {
+    use Path::*;
+    &[
+        TornTailCut,
+        DivergentTailTruncated,
+        SegmentsDeleted,
+        CompactionBegun,
+        PieceArrived,
+        TransferInstalled,
+        ElectionCalled,
+        HandoverBegun,
+        VotersChanging,
+        ReplicaRetiring,
+        TopicDestroying,
+        MarkersDue,
+    ]
+};
+
+thread_local! {
+    static COUNTS: RefCell<[u64; PATHS.len()]> = const { RefCell::new([0; PATHS.len()]) };
+    static AMBUSHES: RefCell<Vec<Path>> = const { RefCell::new(Vec::new()) };
+    /// That of the node whose turn it is.
+    static DISK: RefCell<Option<MemoryDisk>> = const { RefCell::new(None) };
+    static SHRUNK: Cell<u64> = const { Cell::new(0) };
+}
+
+pub(super) fn on_disk(disk: &MemoryDisk, work: impl FnOnce()) {
+    DISK.set(Some(disk.clone()));
+    work();
+    DISK.set(None);
+}
+
+pub(crate) fn reach(path: Path) {
+    let disk = DISK.with_borrow(Clone::clone);
+    // A process runs to the end of the tick in which it crashes, and meets errors then that no real one would.
+    if disk.as_ref().is_some_and(|disk| !disk.has_power()) && path != Path::CompactionInterrupted {
+        return;
+    }
+    COUNTS.with_borrow_mut(|counts| counts[path as usize] += 1);
+    if let Some(disk) = disk
+        && let Some(place) = AMBUSHES.with_borrow(|ambushes| ambushes.iter().position(|it| *it == path))
+    {
+        AMBUSHES.with_borrow_mut(|ambushes| ambushes.remove(place));
+        let changes = random_range(0..12);
+        info!("== is ambushed at {path:?}, and ends after {changes} more changes to its disk");
+        disk.lose_power_after(changes);
+    }
+}
+
+/// The next node to take one of the delicate steps crashes in the middle of it.
+pub(super) fn lay_ambush() {
+    AMBUSHES.with_borrow_mut(|ambushes| ambushes.push(DELICATE[random_range(0..DELICATE.len())]));
+}
+
+pub(super) fn lift_ambushes() {
+    AMBUSHES.take();
+}
+
+/// Each with a chance of a quarter.
+pub(super) fn shrink_some_thresholds() {
+    SHRUNK.set(random::<u64>() & random::<u64>());
+}
+
+#[inline]
+pub(crate) fn is_shrunk(name: &str) -> bool {
+    SHRUNK.get() >> (name.bytes().map(u32::from).sum::<u32>() % u64::BITS) & 1 == 1
 }
 
 /// In the form `name=count`, which `broker/simulate` adds up.
 pub(super) fn summary() -> String {
-    let total = |counter: fn(&Metrics) -> &Counter| -> u64 {
-        WATCHED.with_borrow(|watched| watched.iter().map(|metrics| counter(metrics).get()).sum())
-    };
-    PATHS.map(|(name, counter)| format!("{name}={}", total(counter))).join(" ")
+    let counts = PATHS.iter().zip(COUNTS.with_borrow(|counts| *counts));
+    counts.map(|(path, count)| format!("{path:?}={count}")).collect::<Vec<_>>().join(" ")
 }

@@ -8,7 +8,8 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{random, random_range, random_ratio, rng};
 use tracing::info;
 
-use super::clock::now_ms;
+use super::clock::{self, now_ms};
+use super::coverage;
 use super::machine::{Crash, Machine};
 use super::network::Host;
 use super::workload::Workload;
@@ -21,8 +22,10 @@ const FILE_HEADER_BYTES: usize = 8;
 enum Fault {
     Crash,
     CrashAll,
+    Ambush,
     Restart,
     Pause,
+    ClockJump,
     Isolate,
     Split,
     CutLink,
@@ -32,18 +35,21 @@ enum Fault {
     SlowDisk,
     FullDisk,
     FailedSync,
+    FailedStoreSync,
     FlippedBit,
     Wipe,
     Resize,
 }
 
-const ALL: [Fault; 16] = {
+const ALL: [Fault; 19] = {
     use Fault::*;
     [
         Crash,
         CrashAll,
+        Ambush,
         Restart,
         Pause,
+        ClockJump,
         Isolate,
         Split,
         CutLink,
@@ -53,6 +59,7 @@ const ALL: [Fault; 16] = {
         SlowDisk,
         FullDisk,
         FailedSync,
+        FailedStoreSync,
         FlippedBit,
         Wipe,
         Resize,
@@ -60,7 +67,7 @@ const ALL: [Fault; 16] = {
 };
 
 pub(super) struct Faults {
-    /// A seed leaves out about half, so that the rest strike often enough to meet each other.
+    /// Most seeds leave out about half, so that the rest strike often enough to meet each other.
     kinds: Vec<Fault>,
     max_gap_ms: u64,
     founders: usize,
@@ -81,10 +88,10 @@ fn crash(machine: &mut Machine, crash: Crash) {
 }
 
 impl Faults {
-    pub(super) fn new(founders: Host) -> Self {
-        let mut kinds: Vec<_> = ALL.into_iter().filter(|_| random()).collect();
+    pub(super) fn new(founders: Host, has_all: bool) -> Self {
+        let mut kinds: Vec<_> = ALL.into_iter().filter(|_| has_all || random()).collect();
         kinds.push(Fault::Crash);
-        let max_gap_ms = [600, 1500, 3000][random_range(0..3)];
+        let max_gap_ms = if has_all { 400 } else { [600, 1500, 3000][random_range(0..3)] };
         info!("== {founders} founders, and up to {max_gap_ms} ms between faults of {kinds:?}");
         Self { kinds, max_gap_ms, founders: founders as usize }
     }
@@ -117,11 +124,16 @@ impl Faults {
                 let kind = any_crash();
                 world.machines.iter_mut().for_each(|machine| crash(machine, kind));
             }
+            Fault::Ambush => (0..3).for_each(|_| coverage::lay_ambush()),
             Fault::Restart => {
                 machine.downtime_ms = duration_ms();
                 machine.stop();
             }
             Fault::Pause => machine.paused_until_ms = until_ms,
+            Fault::ClockJump => {
+                let most_ms = if random() { 5000 } else { 3_600_000 };
+                clock::jump(node, random_range(-most_ms..most_ms), until_ms);
+            }
             // Clients still reach it, so a deposed leader has someone to mislead.
             Fault::Isolate => cut(world, &[node], &nodes, until_ms),
             Fault::Split => {
@@ -145,6 +157,7 @@ impl Faults {
                 machine.disk_mends_at_ms = Some(until_ms);
             }
             Fault::FailedSync => machine.disk.fail_sync_after(Some(random_range(0..10))),
+            Fault::FailedStoreSync => machine.disk.fail_next_flush_of_store(true),
             Fault::FlippedBit if may_lose_data => {
                 flip_bit(machine);
                 // Start-up reads what a running node has no reason to.

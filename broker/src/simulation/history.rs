@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::clock::{MAX_SKEW_MS, unix_ms};
-use crate::types::Outcome;
+use super::clock::latest_reading_since;
+use super::ownership::Ownership;
+use crate::types::{Outcome, Uuid};
 
 pub(super) const RETENTION_MS: i64 = 2000;
 
@@ -19,11 +20,20 @@ pub(super) enum Topic {
     Trimmed,
     /// Loses its start to `retention.ms`.
     Expiring,
+    /// One of the topics that have the same name, one after another.
+    Passing(Uuid),
 }
 
 impl Topic {
     pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        let name = match self {
+            Self::Kept => "kept",
+            Self::Compacted => "compacted",
+            Self::Trimmed => "trimmed",
+            Self::Expiring => "expiring",
+            Self::Passing(_) => "passing",
+        };
+        name.to_owned()
     }
 }
 
@@ -84,6 +94,9 @@ pub(super) struct History {
     /// A transaction that is not here cannot have committed.
     fates: BTreeMap<(u32, u32), Fate>,
     producer_ids: BTreeMap<i64, u32>,
+    /// The input that each of the group's transactions has consumed.
+    inputs: BTreeMap<(u32, u32), Range<i64>>,
+    pub(super) ownership: Ownership,
 }
 
 impl History {
@@ -125,12 +138,12 @@ impl History {
     pub(super) fn starts_at(&mut self, place: Place, start: i64) {
         let log = self.log(place);
         let may_be_gone = |content: &Content| match content {
-            Content::Record { timestamp, .. } => timestamp + RETENTION_MS <= unix_ms() + MAX_SKEW_MS,
+            Content::Record { timestamp, .. } => timestamp + RETENTION_MS <= latest_reading_since(*timestamp),
             Content::Marker(_) => true,
         };
         let is_allowed = match place.topic {
             Topic::Expiring => log.contents.range(..start).rev().take(50).all(|(_, content)| may_be_gone(content)),
-            Topic::Kept | Topic::Compacted | Topic::Trimmed => start <= log.may_trim_to,
+            _ => start <= log.may_trim_to,
         };
         assert!(is_allowed, "{place:?} lost records: it has nothing below offset {start}");
     }
@@ -187,6 +200,37 @@ impl History {
             expected.insert(key, value);
         }
         assert!(*table == expected, "{place:?} reads as {table:?}, and should as {expected:?}");
+    }
+
+    fn values(&self, place: Place) -> impl Iterator<Item = (&Content, Value)> {
+        let contents = self.logs.get(&place).into_iter().flat_map(|log| log.contents.values());
+        contents.filter_map(|content| match content {
+            Content::Record { value, .. } => Some((content, (*value)?)),
+            Content::Marker(_) => None,
+        })
+    }
+
+    /// Checks that a partition has no record of a deleted namesake, whose transactions came before `first`.
+    pub(super) fn begins_with(&self, place: Place, first: u32) {
+        let old = self.values(place).map(|(_, value)| value).find(|value| value.transaction < first);
+        assert!(old.is_none(), "{place:?} has {old:?} from before it was created");
+    }
+
+    pub(super) fn consumes(&mut self, writer: u32, transaction: u32, input: Range<i64>) {
+        self.inputs.insert((writer, transaction), input);
+    }
+
+    /// Checks, once `output` has been read, that the group has processed its input up to `committed` exactly once.
+    pub(super) fn processed_once(&self, output: Place, committed: i64) {
+        let visible = self.values(output).filter(|(content, _)| self.visible(content).is_some());
+        let mut transactions: Vec<_> = visible.map(|(_, value)| (value.writer, value.transaction)).collect();
+        transactions.dedup();
+        let mut next = 0;
+        for (id, input) in transactions.iter().filter_map(|id| Some((id, self.inputs.get(id)?))) {
+            assert!(input.start == next, "{output:?} has the result of {input:?} from {id:?}, after that of ..{next}");
+            next = input.end;
+        }
+        assert!(next == committed, "{output:?} has the results of ..{next}, and the group's offset is {committed}");
     }
 
     pub(super) fn summary(&self) -> String {

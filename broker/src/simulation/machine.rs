@@ -18,6 +18,8 @@ use super::logging::as_node;
 use super::network::{Host, Wires};
 use crate::env::Env;
 use crate::env::memory::MemoryDisk;
+use crate::partition::Partition;
+use crate::topics::TopicConfig;
 use crate::{Broker, StartError};
 
 const MAX_SHUTDOWN_MS: u64 = 30_000;
@@ -113,6 +115,11 @@ impl Machine {
         }
     }
 
+    pub(super) fn replicas(&self) -> Vec<(Arc<Partition>, TopicConfig)> {
+        let Some((Life::Serving(broker), _)) = &self.running else { return Vec::new() };
+        broker.node().map(|node| node.topics.replicas_with_settings()).unwrap_or_default()
+    }
+
     pub(super) fn step(&mut self) {
         if self.disk_mends_at_ms.take_if(|at_ms| *at_ms <= now_ms()).is_some() {
             self.disk.set_free_bytes(u64::MAX);
@@ -121,7 +128,7 @@ impl Machine {
         as_node(self.id(), || match &self.running {
             None if self.starts_at_ms <= now_ms() => self.start(),
             Some((_, process)) if self.paused_until_ms <= now_ms() => {
-                process.step();
+                coverage::on_disk(&self.disk, || process.step());
                 if self.disk.has_power() { self.follow_life() } else { self.crash(self.armed) }
             }
             _ => {}
@@ -134,7 +141,7 @@ impl Machine {
         let env = Env {
             disk: Arc::new(self.disk.clone()),
             network: Arc::new(self.wires.interface(self.id())),
-            clock: Arc::new(SkewedClock(self.skew_ms)),
+            clock: Arc::new(SkewedClock { node: self.id(), skew_ms: self.skew_ms }),
             random: Arc::new(Ids),
         };
         let process = Process::new();
@@ -146,10 +153,7 @@ impl Machine {
         let Some((life, process)) = &mut self.running else { return };
         match life {
             Life::Starting(starting) if starting.is_finished() => match process.runtime.block_on(starting).unwrap() {
-                Ok(broker) => {
-                    coverage::watch(broker.metrics());
-                    *life = Life::Serving(broker);
-                }
+                Ok(broker) => *life = Life::Serving(broker),
                 Err(error) => {
                     assert!(self.disk.has_failed(), "the node cannot start: {error}");
                     info!("== cannot start: {error}");
@@ -216,6 +220,7 @@ impl Machine {
         (self.downtime_ms, self.starts_at_ms, self.paused_until_ms, self.disk_mends_at_ms) = (0, 0, 0, Some(0));
         self.disk.restore_power();
         self.disk.fail_sync_after(None);
+        self.disk.fail_next_flush_of_store(false);
         if self.disk.has_failed_sync() {
             self.crash(Crash::Kill);
         }

@@ -5,13 +5,15 @@
 
 mod client;
 mod clock;
-mod coverage;
+pub(crate) mod coverage;
 mod entropy;
 mod faults;
 mod history;
 mod logging;
 mod machine;
 mod network;
+mod ownership;
+mod replicas;
 mod scenario;
 mod workload;
 mod world;

@@ -5,12 +5,12 @@
 use rand::{random_range, random_ratio};
 use tracing::info;
 
-use super::clock::now_ms;
-use super::coverage;
+use super::clock::{self, now_ms};
 use super::faults::Faults;
 use super::machine::{Crash, Machine};
 use super::workload::Workload;
 use super::world::World;
+use super::{coverage, replicas};
 
 const FAULTS_FOR_MS: u64 = 10_000;
 
@@ -26,9 +26,13 @@ pub(super) fn run(seed: u64) -> String {
         11 | 15 => (5, 0),
         _ => (3, 0),
     };
+    // Seven shares no factor with sixteen, so each kind of cluster has its turn.
+    let has_all = seed % 7 == 1;
+    coverage::shrink_some_thresholds();
     let mut world = World::new(founders, joiners);
-    let mut faults = Faults::new(founders);
+    let mut faults = Faults::new(founders, has_all);
     let mut workload = Workload::start(&world);
+    workload.add_variety(&world, has_all);
     // The rest meet their first faults while the cluster forms.
     if random_ratio(3, 4) {
         world.run_until(RECOVERY_MS, World::unready);
@@ -37,6 +41,8 @@ pub(super) fn run(seed: u64) -> String {
 
     info!("== healing");
     world.wires.heal();
+    clock::end_jumps();
+    coverage::lift_ambushes();
     if random_ratio(1, 4) {
         world.machines.iter_mut().for_each(|machine| machine.crash(Crash::PowerLoss));
     }
@@ -84,6 +90,7 @@ fn audit(world: &mut World, workload: &mut Workload) -> String {
     info!("== auditing");
     workload.audit(world);
     world.run_until(RECOVERY_MS, |_| workload.unfinished());
+    world.run_until(RECOVERY_MS, replicas::unlike);
     world.run_until(RECOVERY_MS, World::unready);
     format!("{}, {}, {} ms, trace {:016x}", workload.summary(), coverage::summary(), now_ms(), world.wires.trace())
 }

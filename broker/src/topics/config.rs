@@ -188,7 +188,7 @@ impl TopicConfig {
         let settings = [
             ("cleanup.policy", "compact".to_owned()),
             ("delete.retention.ms", INTERNAL_DELETE_RETENTION_MS.to_string()),
-            ("segment.bytes", INTERNAL_SEGMENT_BYTES.to_string()),
+            ("segment.bytes", shrinkable!(INTERNAL_SEGMENT_BYTES, 1024).to_string()),
         ];
         Self { own: settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), ..Self::default() }
     }

@@ -234,11 +234,13 @@ impl Transactions {
         if !shard.is_committed(decided_at) {
             committed(shard.barrier()?).await?;
         }
+        rare!(MarkersDue);
         // A partition that fails does not keep the others from their markers. One that was deleted needs none.
         let (producer, outcome, term) = (decision.producer, decision.outcome, shard.term());
         let sent = join_all(decision.participants.into_iter().map(|partition| async move {
             let marker = Marker { id: id.to_owned(), partition, producer, outcome, decided_at, term };
             let is_deleted = || self.topics.is_deleted(partition.topic).then_some(());
+            rare!(MarkerForDeletedTopic, is_deleted().is_some());
             tokio::select! {
                 biased;
                 () = self.peers.liveness.until(is_deleted) => true,
@@ -260,6 +262,7 @@ impl Transactions {
         for shard in self.shards.running().await {
             let ids = shard.with(|turn| {
                 for (id, aborted) in turn.machine.expire(self.clock.unix_ms()) {
+                    rare!(TransactionTimedOut);
                     tracing::info!(transactional_id = id, "aborting a transaction that has timed out");
                     store(turn, &id, Some(aborted))?;
                 }

@@ -108,6 +108,8 @@ impl Transactions {
                 match ask(entrance).await {
                     // A new coordinator resends the last markers. What it says outside the gate proves nothing.
                     Err(ErrorCode::CONCURRENT_TRANSACTIONS) => {
+                        rare!(WriteWaitedForMarkers);
+
                         drop(pass);
                         ask(Entrance::AddOnceSettled).await?;
                         continue;
@@ -131,6 +133,8 @@ impl Transactions {
                 self.peers.call_leader(coordinator, &call, COORDINATOR_PATIENCE).await.map_err(|it| it.code)?
             }
         };
+        rare!(MarkerAfterLeaderChange, is_due && pass.opened.is_none());
+        rare!(LateMarkerIgnored, !is_due && pass.is_open);
         let batch = BatchBuilder::marker(self.clock.unix_ms(), producer, outcome, term);
         let commit = match marker.partition.topic {
             _ if !is_due => partition.barrier()?,

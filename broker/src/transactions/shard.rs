@@ -292,9 +292,11 @@ impl TransactionShard {
         open.map(|entry| entry.stored.started_ms).filter(|started| *started != NEVER).min()
     }
 
-    /// Aborts the transactions whose time is up.
+    /// Aborts the transactions whose time is up. So is that of one which opened as far in the future: readers must not
+    /// wait for a clock that was set back, or that is behind the last coordinator's.
     pub(super) fn expire(&self, now_ms: i64) -> Vec<(String, Registration)> {
-        let is_overdue = |stored: &Registration| stored.is_open() && stored.started_ms + stored.timeout_ms <= now_ms;
+        let is_overdue =
+            |stored: &Registration| stored.is_open() && (now_ms - stored.started_ms).abs() >= stored.timeout_ms;
         let overdue = self.entries.iter().filter(|(_, entry)| is_overdue(&entry.stored));
         let abort = |stored: &Registration| Registration {
             producer: stored.next_epoch(),
@@ -347,6 +349,7 @@ impl TransactionShard {
     /// Whether the latest transaction may have records in one of its participants.
     pub(super) fn may_have_written(&self, id: &str, participant: PartitionId) -> bool {
         let verified = self.entries.get(id).and_then(|entry| entry.verified.as_ref());
+        rare!(MarkersResentByNewCoordinator, verified.is_none());
         verified.is_none_or(|verified| verified.contains(&participant))
     }
 

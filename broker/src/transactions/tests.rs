@@ -172,6 +172,15 @@ fn the_timeout_runs_from_the_first_add_and_its_victim_may_renew() {
 }
 
 #[test]
+fn a_clock_that_goes_back_at_most_doubles_the_timeout() {
+    let mut story = Story::default();
+    let producer = story.init(None).unwrap();
+    story.add(10 * TIMEOUT_MS, producer, FIRST).unwrap();
+    assert!(story.shard.expire(9 * TIMEOUT_MS + 1).is_empty());
+    assert_eq!(story.shard.expire(9 * TIMEOUT_MS).len(), 1);
+}
+
+#[test]
 fn an_id_whose_epochs_run_out_is_replaced_and_still_gets_its_abort() {
     let mut story = Story::default();
     let last = story.exhaust();

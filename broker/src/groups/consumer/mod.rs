@@ -324,6 +324,7 @@ impl Member {
         let missed_an_answer = self.epoch != STEP_OUT
             && beat.epoch == self.previous_epoch
             && beat.owned.as_ref().is_some_and(|owned| owned.iter().all(holds));
+        rare!(MissedEpochForgiven, beat.epoch != self.epoch && missed_an_answer);
         if beat.epoch == self.epoch || missed_an_answer {
             return Ok(());
         }

@@ -1,20 +1,25 @@
 //! The clients. Each has a host of its own, works until it is told to finish, and reports what it hears to the checker.
 
 mod admin;
+mod churn;
+mod member;
 mod offsets;
+mod pipeline;
 mod producer;
 mod reader;
 mod records;
+mod session;
 mod transactions;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rand::random_range;
+use rand::{random, random_range, random_ratio};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use self::member::Protocol;
 use super::client::Client;
 use super::history::{History, Place, Topic};
 use super::machine::{Crash, Machine};
@@ -75,6 +80,27 @@ impl Workload {
         workload
     }
 
+    /// Adds some of the clients that not every seed has, or all of them.
+    pub(super) fn add_variety(&mut self, world: &World, has_all: bool) {
+        if has_all || random_ratio(1, 3) {
+            let protocol = [Protocol::Classic, Protocol::Consumer, Protocol::Either][random_range(0..3)];
+            info!("== the group's protocol is {protocol:?}");
+            for stays_longest in [true, false, false] {
+                self.spawn(world, "a member of the group", |mut client, shift| {
+                    client.ends_epochs = random();
+                    pipeline::run(client, shift, protocol, stays_longest)
+                });
+            }
+        }
+        if has_all || random_ratio(1, 6) {
+            self.spawn(world, "the creator and deleter of topics", churn::run);
+        }
+        if has_all || random_ratio(1, 4) {
+            let least_copies = world.machines.iter().filter(|it| it.settings.join.is_none()).count().min(3);
+            self.spawn(world, "the mover of partitions", |client, shift| admin::reassign(client, shift, least_copies));
+        }
+    }
+
     fn client(&mut self, world: &World) -> Client {
         self.shift.number += 1;
         let host = FIRST_HOST + self.shift.number as Host;
@@ -104,7 +130,12 @@ impl Workload {
     /// Reads every partition from its start to its end.
     pub(super) fn audit(&mut self, world: &World) {
         for place in PLACES {
-            self.spawn(world, &format!("the audit of {place:?}"), |client, _| reader::audit(client, place));
+            self.spawn(world, &format!("the audit of {place:?}"), |mut client, _| async move {
+                reader::audit(&mut client, place).await;
+                if place.topic == Topic::Kept {
+                    pipeline::audit(&mut client, place).await;
+                }
+            });
         }
     }
 

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use super::{PLACES, Shift};
 use crate::api::{offset_commit, offset_fetch};
 use crate::simulation::client::{Client, Target, pause};
+use crate::simulation::history::Place;
 use crate::types::Offset;
 use crate::wire::ErrorCode;
 
-/// The group's stable offset in the first partition, or -1.
-pub(super) async fn committed(client: &mut Client, group: &str) -> i64 {
+/// The group's stable offset in a partition, or -1.
+pub(super) async fn committed(client: &mut Client, group: &str, place: Place) -> i64 {
     use offset_fetch::*;
-    let topics = Some(vec![TopicQuery { name: PLACES[0].topic.name(), partitions: vec![PLACES[0].index] }]);
+    let topics = Some(vec![TopicQuery { name: place.topic.name(), partitions: vec![place.index] }]);
     let groups = vec![GroupQuery { group: group.to_owned(), topics, ..Default::default() }];
     let request = Request { groups, require_stable: true, ..Default::default() };
     let code = |response: &Response| match &response.groups[0] {
@@ -42,7 +43,7 @@ pub(super) async fn run(mut client: Client, shift: Shift) {
         commit(&mut client, &group, offset).await;
         strays.extend(client.lost_an_answer.then_some(offset));
         pause(shift.rest_ms).await;
-        let found = committed(&mut client, &group).await;
+        let found = committed(&mut client, &group, PLACES[0]).await;
         assert!(found == offset || strays.contains(&found), "{group} lost its offset {offset}, and has {found}");
         if is_last {
             return;

@@ -137,11 +137,18 @@ pub(super) async fn follow(mut client: Client, shift: Shift) {
     }
 }
 
+/// One fetch as read_committed. Returns the position after it.
+pub(super) async fn poll(client: &mut Client, place: Place, position: i64) -> i64 {
+    let mut cursor = Cursor { position, ..Cursor::new(place, true) };
+    cursor.fetch(client, 2000).await;
+    cursor.position
+}
+
 /// Reads as read_committed up to the high watermark, which a hanging transaction would keep it from.
-pub(super) async fn audit(mut client: Client, place: Place) {
-    let (end, mut cursor) = (list_offset(&mut client, place, true).await, Cursor::new(place, true));
+pub(super) async fn audit(client: &mut Client, place: Place) {
+    let (end, mut cursor) = (list_offset(client, place, true).await, Cursor::new(place, true));
     while cursor.position < end {
-        cursor.fetch(&mut client, 1 << 20).await;
+        cursor.fetch(client, 1 << 20).await;
     }
     if place.topic == Topic::Compacted {
         client.history.lock().compacts_to(place, &cursor.table);

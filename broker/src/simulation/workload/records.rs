@@ -3,6 +3,7 @@
 use rand::{random_range, random_ratio};
 
 use crate::api::produce;
+use crate::batch::tests::compressed;
 use crate::batch::{Batch, BatchBuilder};
 use crate::simulation::client::BROKER_TIMEOUT_MS;
 use crate::simulation::clock::unix_ms;
@@ -15,7 +16,7 @@ const KEYS: u8 = 12;
 
 /// One writer's stream of batches to one partition.
 pub(super) struct Stream {
-    pub(super) place: Place,
+    place: Place,
     writer: u32,
     serial: u32,
     sequence: i32,
@@ -53,7 +54,9 @@ impl Stream {
             let value = has_value.then_some(Value { writer, serial, transaction: number });
             contents.push(Content::Record { key, value, timestamp });
         }
-        let partitions = vec![produce::PartitionData { index: place.index, records: builder.finish().into_bytes() }];
+        let batch =
+            if random_ratio(1, 8) { compressed(builder.finish(), random_range(0..5)) } else { builder.finish() };
+        let partitions = vec![produce::PartitionData { index: place.index, records: batch.into_bytes() }];
         let request = produce::Request {
             transactional_id: transaction.map(|(id, _)| id.to_owned()),
             acks: -1,
