@@ -8,6 +8,7 @@ mod change_data;
 mod cluster;
 mod dead_letters;
 mod examples;
+mod fixtures;
 mod formats;
 mod gateway;
 mod inputs;

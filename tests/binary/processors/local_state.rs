@@ -94,6 +94,22 @@ fn state_from_another_cluster_is_not_used_and_a_deleted_changelog_is_reported() 
     node.http.await_failure("site", &["has lost the job's state", "replay"]);
 }
 
+#[test]
+fn a_node_that_meets_a_later_format_of_jobs_says_so_and_deletes_nothing() {
+    let (broker, [mut node]) = site_on(2);
+    node.process.stop_with("TERM");
+    let topics = broker.kafka.topics();
+    // Were the job taken for deleted, its topics would go.
+    let mut writer = broker.kafka.writer("_trift.jobs");
+    writer.queue(0, Some(b"job/site@1000.0000000000000001"), Some(br#"{"format": 1000, "value": null}"#));
+    writer.finish();
+    node.spawn_again(&[]);
+    node.process.logged_after("serving REST on ");
+    assert_mentions(&node.http.request("DELETE", "/v1/jobs/site").expect(503).body, &["format 1000", "later release"]);
+    node.process.stop_with("TERM");
+    assert_eq!(broker.kafka.topics(), topics);
+}
+
 fn changelogs(broker: &Server) -> Vec<String> {
     broker.kafka.topics().into_iter().filter(|topic| topic.ends_with(".changelog")).collect()
 }
