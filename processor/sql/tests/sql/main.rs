@@ -5,6 +5,9 @@ mod connectors;
 mod definitions;
 mod expressions;
 mod functions;
+#[path = "../../../../fuzz/harness/mod.rs"]
+mod fuzz;
+mod fuzzing;
 mod harness;
 mod limits;
 mod modes;

@@ -8,7 +8,7 @@ use trift_sql::Target;
 use crate::connectors::JOB;
 use crate::harness::{FILE, run, try_plan};
 
-const QUERIES: &str = "
+pub(crate) const QUERIES: &str = "
 CREATE TABLE t (k STRING, v DECIMAL(8, 2), xs ARRAY<ROW<a INT>>, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
 WITH ('connector' = 'datagen', 'number-of-rows' = '3', 'fields.v.min' = '1');
 WITH w (k, a) AS (SELECT DISTINCT k, u.a FROM t LEFT JOIN UNNEST(xs) AS u (a) ON TRUE)
@@ -25,11 +25,11 @@ SELECT a.k FROM t a, t b WHERE EXISTS (SELECT * FROM t) AND a.ts BETWEEN b.ts AN
 const STRAY_TOKENS: &str =
     "( ) , ; . * ' ` [ ] < >> => -- /*+ NULL 0 -1 1e999 '' é \0 AS ON ALL TABLE SELECT WITH $1 ?";
 
-const COLUMNS: &str = "b BOOLEAN, tiny TINYINT, i INT, l BIGINT, f FLOAT, d DOUBLE, n DECIMAL(38, 0), \
+pub(crate) const COLUMNS: &str = "b BOOLEAN, tiny TINYINT, i INT, l BIGINT, f FLOAT, d DOUBLE, n DECIMAL(38, 0), \
     m DECIMAL(38, 38), p DECIMAL(5, 2), s STRING, y BYTES, dt DATE, tm TIME, t0 TIMESTAMP(0), t9 TIMESTAMP(9), \
     z TIMESTAMP_LTZ(3), xs ARRAY<INT>, kv MAP<STRING, INT>, r ROW<a INT, s STRING>";
 
-const RECORDS: [&str; 4] = [
+pub(crate) const RECORDS: [&str; 4] = [
     r#"{"b":true,"tiny":127,"i":2147483647,"l":9223372036854775807,"f":3e38,"d":1e308,
         "n":99999999999999999999999999999999999999,"m":0.99999999999999999999999999999999999999,"p":999.99,"s":"é1e9 %",
         "y":"/w==","dt":"9999-12-31","tm":"23:59:59","t0":"9999-12-31 23:59:59","t9":"2262-01-01 00:00:00.999999999",
@@ -41,11 +41,11 @@ const RECORDS: [&str; 4] = [
     "{}",
 ];
 
-const OPERANDS: &str = "b;tiny;i;l;f;d;n;m;p;s;s;y;dt;tm;t0;t9;z;xs;kv;r;NULL;TRUE;0;1;-2;3;0.5;1e0;'';'é';'a%';\
+pub(crate) const OPERANDS: &str = "b;tiny;i;l;f;d;n;m;p;s;s;y;dt;tm;t0;t9;z;xs;kv;r;NULL;TRUE;0;1;-2;3;0.5;1e0;'';'é';'a%';\
     'yyyy-MM-dd';'UTC';INTERVAL '1' DAY;INTERVAL '999999999' YEAR;INTERVAL '-0.5' SECOND;ARRAY[NULL];ROW(NULL)";
 
 /// Each `#` takes an operand.
-const FORMS: &str = "# + #;# - #;# * #;# / #;# % #;-#;# || #;# = #;# < #;# AND #;# OR #;NOT #;# IS NULL;# IS TRUE;\
+pub(crate) const FORMS: &str = "# + #;# - #;# * #;# / #;# % #;-#;# || #;# = #;# < #;# AND #;# OR #;NOT #;# IS NULL;# IS TRUE;\
     # IS DISTINCT FROM #;# BETWEEN # AND #;# IN (#, #);# LIKE #;# SIMILAR TO #;#[#];#.a;ARRAY[#, #];MAP[#, #];ROW(#, #);\
     CASE WHEN b THEN # ELSE # END;CASE # WHEN # THEN # END;COALESCE(#, #);NULLIF(#, #);GREATEST(#, #);IF(#, #, #);\
     CAST(# AS STRING);CAST(# AS TINYINT);TRY_CAST(# AS BIGINT);CAST(# AS FLOAT);CAST(# AS DECIMAL(38, 20));\
