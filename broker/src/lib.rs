@@ -2,10 +2,6 @@
 //!
 //! `docs/broker.md` tours the modules and describes the files on disk.
 
-// `broker/simulate` sets this cfg, which leaves out the tests that take longest to optimize.
-#![allow(unexpected_cfgs)]
-#![cfg_attr(only_simulation, allow(dead_code, unused_imports))]
-
 #[macro_use]
 mod marks;
 
@@ -48,5 +44,5 @@ mod wire;
 pub use broker::Broker;
 pub use error::StartError;
 
-#[cfg(all(test, not(only_simulation)))]
+#[cfg(test)]
 mod tests;

@@ -15,14 +15,16 @@ impl Sabotage {
     #[cfg(any(test, debug_assertions))]
     pub(crate) fn is_on(self) -> bool {
         static CHOSEN: std::sync::LazyLock<Option<Sabotage>> = std::sync::LazyLock::new(|| {
-            let name = std::env::var("BREAK_TRIFT").ok().filter(|name| !name.is_empty())?;
-            tracing::warn!("BREAK_TRIFT={name} breaks this broker on purpose");
-            Some(match name.as_str() {
+            let name = std::env::var("BREAK_TRIFT").ok()?;
+            let chosen = match name.as_str() {
                 "skip-fsync" => Sabotage::SkipFsync,
                 "ack-before-majority" => Sabotage::AckBeforeMajority,
                 "no-deduplication" => Sabotage::NoDeduplication,
-                _ => panic!("BREAK_TRIFT is {name}: use skip-fsync, ack-before-majority or no-deduplication"),
-            })
+                // Processors have a switch of their own.
+                _ => return None,
+            };
+            tracing::warn!("BREAK_TRIFT={name} breaks this broker on purpose");
+            Some(chosen)
         });
         *CHOSEN == Some(self)
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::env::{Access, Disk};
 
 /// Raise it whenever a stored type changes shape: postcard does not describe its data.
-pub(crate) const FORMAT_VERSION: u8 = 2;
+pub(crate) const FORMAT_VERSION: u8 = 3;
 
 const MAGIC: &[u8; 7] = b"TRIFTBK";
 pub(crate) const FILE_HEADER_BYTES: usize = MAGIC.len() + 1;

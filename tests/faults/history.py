@@ -124,7 +124,7 @@ class Awaited(Event):
 
 @dataclass
 class Crashed(Event):
-    """A node panicked, or exited without a reason to."""
+    """A node panicked, exited without a reason to, or found damage on a sound disk."""
 
     node: str
     detail: str

@@ -377,5 +377,5 @@ fn distinct<T, K: Ord>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
 
 #[cfg(test)]
 pub(crate) mod fuzzing;
-#[cfg(all(test, not(only_simulation)))]
+#[cfg(test)]
 mod tests;

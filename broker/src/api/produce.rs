@@ -83,6 +83,9 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
                 false => append(call, &topic, data, transactional_id.as_deref(), overtaking).await,
             };
             let outcome = appended.as_ref().map_or_else(|rejection| rejection.refusal.code, |_| ErrorCode::NONE);
+            if outcome == ErrorCode::NETWORK_EXCEPTION {
+                return Reply::Close("its producer has since written on a newer connection".to_owned());
+            }
             turn.inspect(|turn| failed.note(&name, index, *turn, outcome));
             appends.push((index, turn, appended));
         }
@@ -160,9 +163,8 @@ async fn append(
         Some(producer) => {
             let id = transactional_id.ok_or(ErrorCode::INVALID_TXN_STATE)?;
             let append = |reign| std::future::ready(partition.append_in(reign, batch));
-            node.transactions
-                .while_open(id, producer, Protocol::of(call.version, IMPLICIT_FROM), &partition, append)
-                .await?
+            let route = (Protocol::of(call.version, IMPLICIT_FROM), call.client.connection);
+            node.transactions.while_open(id, producer, route, &partition, append).await?
         }
     };
     node.metrics.produced_records.inc_by(records);

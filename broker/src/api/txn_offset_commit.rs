@@ -43,12 +43,13 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let outcome = async {
         let partition = call.node.replicas.get(groups.partition_of(&group)?)?;
         let append = |reign| groups.commit_offsets(&group, claim, Some((producer, reign)), sorted.accepted);
-        let (transactions, protocol) = (&call.node.transactions, Protocol::of(call.version, IMPLICIT_FROM));
-        committed(transactions.while_open(&transactional_id, producer, protocol, &partition, append).await?).await
+        let route = (Protocol::of(call.version, IMPLICIT_FROM), call.client.connection);
+        committed(call.node.transactions.while_open(&transactional_id, producer, route, &partition, append).await?)
+            .await
     };
     let outcome = outcome.await.map_err(|code| match code {
         ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
-        ErrorCode::NOT_ENOUGH_REPLICAS => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NETWORK_EXCEPTION => ErrorCode::COORDINATOR_NOT_AVAILABLE,
         code => code,
     });
     Response { throttle_ms: 0, topics: with_outcome(sorted.results, outcome) }

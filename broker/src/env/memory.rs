@@ -72,6 +72,8 @@ struct State {
     /// Whether a write or a sync has failed since the node store was opened, as it is once by each process.
     has_failed: bool,
     sync_has_failed: bool,
+    /// Whether a bit was ever flipped, or a sync ever failed. Nothing else may leave damage.
+    was_harmed: bool,
     store_has_failed: bool,
 }
 
@@ -85,6 +87,7 @@ impl State {
         let is_due = self.syncs_left == Some(0);
         self.syncs_left = self.syncs_left.and_then(|left| left.checked_sub(1));
         self.sync_has_failed |= is_due;
+        self.was_harmed |= is_due;
         if is_due { self.fail(io::ErrorKind::Other) } else { Ok(()) }
     }
 
@@ -117,6 +120,7 @@ impl MemoryDisk {
             max_delay_ms: 3,
             has_failed: false,
             sync_has_failed: false,
+            was_harmed: false,
             store_has_failed: false,
         })))
     }
@@ -148,7 +152,7 @@ impl MemoryDisk {
         }
         next.synced_names = next.names.clone();
         (next.folders, next.store) = (state.folders.clone(), state.store.clone());
-        next.free_bytes = state.free_bytes;
+        (next.free_bytes, next.was_harmed) = (state.free_bytes, state.was_harmed);
         drop(next);
         rebooted
     }
@@ -189,6 +193,10 @@ impl MemoryDisk {
         self.0.lock().has_failed
     }
 
+    pub(crate) fn was_harmed(&self) -> bool {
+        self.0.lock().was_harmed
+    }
+
     pub(crate) fn has_failed_sync(&self) -> bool {
         self.0.lock().sync_has_failed
     }
@@ -202,7 +210,7 @@ impl MemoryDisk {
         let position = (start < end).then(|| state.random.random_range(start..end))?;
         inode.bytes[position] ^= 1 << state.random.random_range(0..8);
         inode.synced[position] = inode.bytes[position];
-        inode.has_flipped_bit = true;
+        (inode.has_flipped_bit, state.was_harmed) = (true, true);
         Some(position)
     }
 

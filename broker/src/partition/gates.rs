@@ -15,6 +15,8 @@ pub(crate) struct Opened {
     pub(crate) producer: Producer,
     /// The offset of its record in the coordinator's log, which is after the last decision and before its own.
     pub(crate) recorded_at: Offset,
+    /// The newest that has brought one of its batches.
+    pub(crate) connection: u64,
 }
 
 /// By producer id. They last for one reign.

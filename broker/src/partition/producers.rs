@@ -35,8 +35,7 @@ struct Remembered {
     sequence: i32,
     next_sequence: i32,
     base_offset: Offset,
-    /// Of a transaction's batch. A checkpoint leaves it out.
-    #[serde(skip)]
+    /// Of a transaction's batch.
     fingerprint: Option<u32>,
 }
 

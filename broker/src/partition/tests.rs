@@ -119,6 +119,7 @@ fn a_reused_sequence_is_never_taken_for_a_retry() {
     // The aborted batch arrives late, just before the one that has inherited its sequence.
     let producer = Producer { epoch: 1, ..producer };
     assert_eq!(subject.append(batch(producer, 1, &["late"])), Ok(Offset(5)));
+    subject.restart(0);
     assert_eq!(subject.append(batch(producer, 1, &["heir"])), Err(ErrorCode::UNKNOWN_PRODUCER_ID));
 }
 

@@ -82,7 +82,6 @@ impl<R: Replica> Group<R> {
         let bytes = batch_bytes(&request);
         if bytes > 0 && self.host.space.is_exhausted() && self.takes_up_room() {
             rare!(AppendRefusedForRoom);
-
             return Err(failed("its disk is full"));
         }
         self.host.space.spend(bytes);

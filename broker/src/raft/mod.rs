@@ -9,7 +9,7 @@ mod purging;
 mod roster;
 mod space;
 mod storage;
-#[cfg(all(test, not(only_simulation)))]
+#[cfg(test)]
 mod suite;
 mod transfer;
 

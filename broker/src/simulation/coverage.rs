@@ -81,6 +81,8 @@ pub(crate) fn reach(path: Path) {
     if disk.as_ref().is_some_and(|disk| !disk.has_power()) && path != Path::CompactionInterrupted {
         return;
     }
+    let is_alarm = matches!(path, Path::DamageFoundAtStart | Path::DamageFoundByRead);
+    assert!(!is_alarm || disk.as_ref().is_none_or(MemoryDisk::was_harmed), "{path:?} on a sound disk");
     COUNTS.with_borrow_mut(|counts| counts[path as usize] += 1);
     if let Some(disk) = disk
         && let Some(place) = AMBUSHES.with_borrow(|ambushes| ambushes.iter().position(|it| *it == path))

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Lab;
 use super::client::*;
-use crate::api::{api_versions, describe_producers, describe_transactions, end_txn, fetch, list_transactions};
+use crate::api::{api_versions, describe_producers, describe_transactions, end_txn, fetch, list_transactions, produce};
 use crate::types::{Offset, Producer};
 use crate::wire::ErrorCode;
 
@@ -98,6 +98,22 @@ async fn an_end_from_a_replaced_connection_cannot_end_the_next_transaction() {
     abandoned.send(&end_txn::API, 4, &delayed).await;
     assert!(abandoned.is_closed().await);
     assert_eq!(current.end(producer, false).await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_from_a_replaced_connection_cannot_join_the_next_transaction() {
+    let (lab, mut abandoned) = Lab::start().await;
+    let producer = abandoned.init(Some(TRANSACTIONAL_ID)).await.unwrap();
+    abandoned.add(producer, 0).await.unwrap();
+    let mut current = lab.client();
+    current.end(producer, false).await.unwrap();
+    current.add(producer, 0).await.unwrap();
+    current.produce("t", 0, transactional(producer, 0, "kept")).await.unwrap();
+    let delayed = produce_request("t", 0, transactional(producer, 1, "aborted"));
+    abandoned.send(&produce::API, 10, &delayed).await;
+    assert!(abandoned.is_closed().await);
+    current.end(producer, true).await.unwrap();
+    assert_eq!(current.read("t", 0).await.unwrap(), ["kept"]);
 }
 
 /// Writes to a partition of `t` without adding it first.

@@ -83,11 +83,14 @@ pub(crate) struct Marker {
 impl Transactions {
     /// Runs `append` only if the partition is durably part of the producer's open transaction.
     /// NOT_ENOUGH_REPLICAS means that the coordinator could not be asked.
+    ///
+    /// NETWORK_EXCEPTION means that the producer has moved on from `connection`. What was delayed there may be of an
+    /// aborted transaction, whose sequences this one has taken over.
     pub(crate) async fn while_open<T, F: Future<Output = Result<T, ErrorCode>>>(
         &self,
         id: &str,
         producer: Producer,
-        protocol: Protocol,
+        (protocol, connection): (Protocol, u64),
         partition: &Partition,
         append: impl FnOnce(Reign) -> F,
     ) -> Result<T, ErrorCode> {
@@ -109,13 +112,18 @@ impl Transactions {
                     // A new coordinator resends the last markers. What it says outside the gate proves nothing.
                     Err(ErrorCode::CONCURRENT_TRANSACTIONS) => {
                         rare!(WriteWaitedForMarkers);
-
                         drop(pass);
                         ask(Entrance::AddOnceSettled).await?;
                         continue;
                     }
-                    verified => *pass.opened = Some(Opened { producer, recorded_at: verified? }),
+                    verified => *pass.opened = Some(Opened { producer, recorded_at: verified?, connection }),
                 }
+            }
+            if let Some(opened) = pass.opened.as_mut().filter(|_| protocol != Protocol::Implicit) {
+                if connection < opened.connection {
+                    return Err(ErrorCode::NETWORK_EXCEPTION);
+                }
+                opened.connection = connection;
             }
             return append(pass.reign).await;
         }

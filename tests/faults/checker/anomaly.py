@@ -20,7 +20,7 @@ class Anomaly(StrEnum):
     REST_BACK = "REST read went back"
     REST_STALE = "fresh REST read was stale"
     NO_PROGRESS = "no progress"
-    CRASH = "panic or unexplained exit"
+    CRASH = "panic, unexplained exit or false alarm"
 
 
 class Finding(NamedTuple):

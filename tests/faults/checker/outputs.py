@@ -104,6 +104,8 @@ def recomputed(history: History) -> Iterator[Finding]:
     yield from compare("view per_key", views.get("per_key", []), per_key(orders))
     yield from compare("view per_remainder", views.get("per_remainder", []), per_remainder(orders))
     yield from compare(TOTALS, {row["k"]: row for row in rows(TOTALS)}.values(), per_key(orders))
+    if tombstones := [offset for it in partitions_of(TOTALS) for offset, value in logs[it] if not value]:
+        yield Finding(Anomaly.JOB_OUTPUT, f"{TOTALS} deletes a key at offset {tombstones[0]}, and no key ever goes")
     yield from compare(MATCHES, rows(MATCHES), matches(orders, rows(PAYMENTS)))
     closed, late = windows(partitions(PAYMENTS))
     yield from compare(WINDOWS, rows(WINDOWS), closed)
@@ -117,17 +119,24 @@ def view_reads(history: History) -> Iterator[Finding]:
         if view.view == "per_key":
             reads.append(ViewRead("the last reader", False, {str(row["k"]): row["n"] for row in view.rows}, inf, inf))
     commits = {it.transaction: it.at for it in history.endings() if it.outcome == "committed"}
+    requests = {it.transaction: it.asked for it in history.endings() if it.outcome != "aborted"}
     committed: dict[str, list[float]] = defaultdict(list)
+    requested: dict[str, list[float]] = defaultdict(list)
     for sent in history.of(Sent):
+        if sent.transaction in requests:
+            requested[str(json.loads(sent.value)["k"])].append(requests[sent.transaction])
         if sent.transaction in commits:
             committed[str(json.loads(sent.value)["k"])].append(commits[sent.transaction])
     for key in sorted(committed.keys() | {key for read in reads for key in read.counts}):
         shown = Floor((read.at, read.counts.get(key, 0)) for read in reads)
         written = Floor((at, count) for count, at in enumerate(sorted(committed[key]), 1))
+        possible = Floor((at, count) for count, at in enumerate(sorted(requested[key]), 1))
         for read in reads:
             count = read.counts.get(key, 0)
             said = f"at {read.asked} {read.node} counted {count} orders of key {key}"
             if count < shown.before(read.asked):
                 yield Finding(Anomaly.REST_BACK, f"{said}, after a read of {shown.before(read.asked)}")
+            if count > possible.before(read.at):
+                yield Finding(Anomaly.EARLY_READ, f"{said}, when at most {possible.before(read.at)} had committed")
             if read.is_fresh and count < written.before(read.asked):
                 yield Finding(Anomaly.REST_STALE, f"{said}, when {written.before(read.asked)} had committed")

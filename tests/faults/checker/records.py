@@ -67,6 +67,10 @@ def disagreeing(history: History) -> Iterator[Finding]:
     for (partition, offset), rivals in values.items():
         if len(rivals) > 1:
             yield Finding(Anomaly.DISAGREEING, f"offset {offset} of {partition} was each of {sorted(rivals)}")
+    stored = {(it, value): offset for it, log in history.logs(False).items() for offset, value in reversed(log)}
+    for it in history.of(Acknowledged):
+        if it.offset is not None and (offset := stored.get((partitions[it.value], it.value), it.offset)) != it.offset:
+            yield Finding(Anomaly.DISAGREEING, f"{it.value} was acknowledged at offset {it.offset}, and is at {offset}")
 
 
 def readings(history: History) -> Iterator[Finding]:

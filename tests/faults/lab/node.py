@@ -82,7 +82,7 @@ class Node:
             for raw in output:
                 line = raw.decode(errors="replace").rstrip()
                 log.write(f"{now():9.3f} {line}\n")
-                if "panicked" in line:
+                if "panicked" in line or ("is damaged" in line and not self.is_damaged):
                     self.recorder.add(Crashed(self.name, line, now()))
             status = self.process.wait()
             log.write(f"{now():9.3f} ended with status {status}\n")

@@ -141,6 +141,15 @@ impl ShardContext {
         usual.checked_shr(self.local.overflows.load(Ordering::Relaxed).saturating_mul(3)).unwrap_or(0).max(1)
     }
 
+    /// After a calm spell it takes more rows again, for which the steps must be opened anew.
+    fn forgives_overflow(&self, calm: Duration) -> bool {
+        const SPELL: Duration = Duration::from_secs(300);
+        /// More change nothing, as it then takes one row at a time.
+        const MOST: u32 = 7;
+        let lower = |overflows: u32| overflows.min(MOST).checked_sub(1);
+        calm > SPELL && self.local.overflows.fetch_update(Ordering::Relaxed, Ordering::Relaxed, lower).is_ok()
+    }
+
     /// For one of its sources' readers, or its shuffle's.
     fn reader_bytes(&self) -> usize {
         self.node.memory.share().fetched / (self.plan.sources.len() + 1)
@@ -165,7 +174,7 @@ pub(crate) fn run(post: &Post, grant: Option<Grant>, stop: &Stop) {
     }
 }
 
-/// Returns when it is stopped, or when the part's topics have changed.
+/// Returns when it is stopped, when the part's topics have changed, or to take more rows at a time.
 fn own(post: &Post, grant: Grant, stop: &Stop) -> Result<()> {
     let record = post.confirm(grant)?;
     let (plan, topology) = post.part.prepare(&post.node)?;

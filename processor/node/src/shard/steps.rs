@@ -115,7 +115,10 @@ impl<'a> Steps<'a> {
         /// State that has not been known to be current for hours is not trusted after a restart.
         const CONFIRM_INTERVAL: Duration = Duration::from_secs(3600);
         let (context, mut confirmed) = (self.context, Instant::now());
-        while !stop.is_asked() && context.part.has_topology(&context.topology) {
+        while !stop.is_asked()
+            && context.part.has_topology(&context.topology)
+            && !context.forgives_overflow(self.opened.elapsed())
+        {
             let (started, (gate, job)) = (Instant::now(), self.orders());
             let cut = job.as_ref().and_then(|job| job.cut.as_ref());
             let is_sweeping = cut.is_none() && gate != Gate::Frozen;
