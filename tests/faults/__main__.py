@@ -22,6 +22,8 @@ SWITCHES = {
     "offsets-outside-transaction": (["wipe-processors"], Anomaly.JOB_OUTPUT),
 }
 SWITCH_FAULTS, SWITCH_ROUNDS = 4, 3
+# A cluster that has lost records may never recover.
+SWITCH_PATIENCE_S = 25
 
 
 def options() -> argparse.Namespace:
@@ -81,6 +83,7 @@ def is_caught(switch: str, chosen: argparse.Namespace) -> bool:
     kinds, expected = SWITCHES[switch]
     for seed in range(chosen.seed, chosen.seed + SWITCH_ROUNDS):
         plan = replace(plan_of(chosen, seed, SWITCH_FAULTS), kinds=kinds, switch=switch)
+        plan.patience_s = min(plan.patience_s, SWITCH_PATIENCE_S)
         findings, folder = play(plan, Tally())
         if any(finding.anomaly == expected for finding in findings):
             if not chosen.keep:

@@ -1,7 +1,7 @@
 //! FindCoordinator: the leader of the internal partition that a group or transactional id hashes to.
 
 use super::{Api, Call};
-use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::cluster::coordinator_partitions;
 use crate::coordinator::shard_of;
 use crate::node::Endpoint;
 use crate::types::{PartitionId, Uuid};
@@ -41,7 +41,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
         _ => None,
     };
     let partition =
-        |key: &String| Some(PartitionId { topic: topic?, index: shard_of(key, COORDINATOR_PARTITIONS) as i32 });
+        |key: &String| Some(PartitionId { topic: topic?, index: shard_of(key, coordinator_partitions()) as i32 });
     let keys = if call.version < 4 { vec![request.key] } else { request.keys };
     call.await_leaders(keys.iter().filter_map(partition).collect()).await;
     let mut coordinators: Vec<_> = keys.into_iter().map(|key| locate(call, partition(&key), key)).collect();

@@ -13,7 +13,7 @@ use super::amendments::{self, AddPartitions, Configure, Reassign};
 use super::catalog::{Key, Value};
 use super::placement::{self, Load, USUAL_COPIES};
 use super::status::{self, ClusterStatus};
-use super::{COORDINATOR_PARTITIONS, Catalog, NodeRecord, NodeState, Placement, TopicRecord, check_name};
+use super::{Catalog, NodeRecord, NodeState, Placement, TopicRecord, check_name, coordinator_partitions};
 use crate::coordinator::{Record, Shards, Turn};
 use crate::env::Env;
 use crate::peers::{Charter, Liveness, Peers};
@@ -241,7 +241,7 @@ fn founding_records(charter: &Charter) -> Vec<Record<Catalog>> {
     let nodes = founders.iter().map(|info| NodeRecord { info: info.clone(), state: NodeState::Active }.into_record());
     let mut topics = vec![TopicRecord::first_metadata(charter)];
     for (id, name) in [(Uuid::GROUPS, "groups"), (Uuid::TRANSACTIONS, "transactions")] {
-        let counts = (COORDINATOR_PARTITIONS, placement::internal_copies(id, founders.len()));
+        let counts = (coordinator_partitions(), placement::internal_copies(id, founders.len()));
         let placed = placement::place(&racks, &mut Load::of(&topics), counts, |_| false).into_iter().map(|replicas| {
             let founders = founders.iter().map(|info| info.id).filter(|id| replicas.contains(&id.node)).collect();
             Placement::new(replicas, founders)

@@ -19,4 +19,7 @@ pub(crate) use status::{AskReadiness, ClusterStatus};
 
 /// Enough to spread each kind of coordinator over a small cluster, and few enough to start quickly. Ids are hashed to
 /// them, so the count is part of the stored format.
-pub(crate) const COORDINATOR_PARTITIONS: usize = 6;
+pub(crate) fn coordinator_partitions() -> usize {
+    const COORDINATOR_PARTITIONS: usize = 6;
+    shrinkable!(COORDINATOR_PARTITIONS, 1)
+}

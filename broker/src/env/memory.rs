@@ -99,6 +99,14 @@ impl State {
 #[derive(Clone)]
 pub(crate) struct MemoryDisk(Arc<Mutex<State>>);
 
+fn children<'a>(
+    names: &'a BTreeMap<PathBuf, usize>,
+    folder: &'a Path,
+) -> impl Iterator<Item = (&'a PathBuf, &'a usize)> {
+    let below = names.range(folder.to_owned()..).take_while(move |(name, _)| name.starts_with(folder));
+    below.filter(move |(name, _)| name.parent() == Some(folder))
+}
+
 fn not_found() -> io::Error {
     io::ErrorKind::NotFound.into()
 }
@@ -257,15 +265,18 @@ impl Disk for MemoryDisk {
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let state = &mut *self.change()?;
         state.count_sync()?;
-        state.synced_names.retain(|name, _| name.parent() != Some(path));
-        let inside = state.names.iter().filter(|(name, _)| name.parent() == Some(path));
+        for name in Vec::from_iter(children(&state.synced_names, path).map(|(name, _)| name.clone())) {
+            state.synced_names.remove(&name);
+        }
+        let inside = children(&state.names, path);
         state.synced_names.extend(inside.map(|(name, inode)| (name.clone(), *inode)));
         Ok(())
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
         let state = self.0.lock();
-        let inside = state.names.keys().chain(&state.folders).filter(|name| name.parent() == Some(path));
+        let inside = children(&state.names, path).map(|(name, _)| name);
+        let inside = inside.chain(state.folders.iter().filter(|name| name.parent() == Some(path)));
         let names: BTreeSet<_> = inside.filter_map(|name| Some(name.file_name()?.to_str()?.to_owned())).collect();
         Ok(names.into_iter().collect())
     }

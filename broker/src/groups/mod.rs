@@ -28,7 +28,7 @@ pub(crate) use shard::Listing;
 use shard::{Committer, GroupShard, Key, Value};
 
 use crate::batch::Batch;
-use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::cluster::coordinator_partitions;
 use crate::coordinator::{Coordinator, Record, Shards, Turn, committed, shard_of};
 use crate::env::{Clock, Env};
 use crate::partition::{Commit, Reign};
@@ -59,7 +59,7 @@ pub(crate) struct Groups {
 
 impl Groups {
     pub(crate) fn new(env: &Env, replicas: &Arc<Replicas>) -> Self {
-        let shards = Shards::new(env, replicas, Uuid::GROUPS, COORDINATOR_PARTITIONS);
+        let shards = Shards::new(env, replicas, Uuid::GROUPS, coordinator_partitions());
         Self { clock: Arc::clone(&env.clock), shards, waiting: Mutex::default(), next_ticket: AtomicU64::new(0) }
     }
 
@@ -102,7 +102,7 @@ impl Groups {
     /// The partition that holds `group`.
     pub(crate) fn partition_of(&self, group: &str) -> Result<PartitionId, ErrorCode> {
         let is_valid = (1..=MAX_ID_BYTES).contains(&group.len());
-        let partition = self.shards.partition(shard_of(group, COORDINATOR_PARTITIONS));
+        let partition = self.shards.partition(shard_of(group, coordinator_partitions()));
         if is_valid { Ok(partition) } else { Err(ErrorCode::INVALID_GROUP_ID) }
     }
 

@@ -152,7 +152,6 @@ impl<'a> Pass<'a> {
             latest.end = full_at.unwrap_or(segment.extent().end.offset);
             if !is_whole {
                 rare!(CompactionOutOfKeys);
-
                 break;
             }
         }
@@ -185,7 +184,6 @@ impl<'a> Pass<'a> {
         let (Self { rules, latest, .. }, batch) = (&*self, &stored.batch);
         if rules.hides(batch) {
             rare!(AbortedBatchRemoved, batch.end_offset() > rules.start);
-
             return Ok(None);
         }
         let is_expired = stored.spent_ms.is_some_and(|ms| rules.now_ms.saturating_sub(ms) >= rules.delete_retention_ms);

@@ -258,7 +258,6 @@ impl Files {
         }
         if manifest.segments.len() < count {
             rare!(DivergentSegmentsDropped);
-
             self.commit(&mut change, manifest)?;
             *last.outline.lock() = whole;
         }

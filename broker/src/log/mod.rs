@@ -159,7 +159,6 @@ impl Log {
             Ok(Err(error)) if stored::is_full(&error) && !self.patience.is_cancelled() => {
                 if !has_waited {
                     rare!(WriteWaitedForRoom);
-
                     tracing::warn!("the disk is full, so writes to {folder} wait for room");
                 }
                 self.queue.lock().callbacks.splice(..0, callbacks);

@@ -45,7 +45,6 @@ pub(super) fn recover(disk: &dyn Disk, folder: &Path) -> io::Result<(Manifest, b
     found.retain(|path| has_extension(path, &["log", "index", "checkpoint", "draft"]));
     if !found.is_empty() {
         rare!(LitterRemovedAtStart);
-
         found.iter().try_for_each(|path| disk.remove_file(path))?;
         // Their names will be used again.
         stored::synced(disk.sync_dir(folder))?;
@@ -84,7 +83,6 @@ fn recover_active(disk: &dyn Disk, segment: &Segment) -> io::Result<bool> {
     };
     if is_torn {
         rare!(TornTailCut);
-
         tracing::warn!("{} ends in an unfinished write at byte {end}", segment.path.display());
         // One byte of it stays until the next append, so that a restart before then reports the cut again.
         file.write_at(end, &[&[u8::MAX]])?;

@@ -59,7 +59,6 @@ impl Files {
         let count = manifest.sealed().partition_point(|segment| is_spent(segment.extent()));
         if count > 0 {
             rare!(SegmentsDeleted);
-
             manifest.segments.drain(..count);
             manifest.floor = *self.purged.lock();
             self.commit(&mut change, manifest)?;

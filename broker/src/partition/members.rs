@@ -103,7 +103,6 @@ impl Partition {
         roll.in_sync.retain(|id, _| *id == self.group.id() || self.group.matched_end(*id) >= Some(mark));
         if roll.in_sync.len() < before {
             rare!(LaggardDropped);
-
             self.stir();
         }
     }

@@ -162,7 +162,10 @@ impl<R: Replica> Group<R> {
         let (log, batch_appended) = (Arc::clone(&storage.log), Arc::clone(&storage.batch_appended));
         if storage.get_log_state().await?.last_log_id.is_none() {
             if storage.read_vote().await?.is_some() {
-                return Err(damage(host.folder.join(name).display(), "it has known a leader, but its log is gone"));
+                // The two cannot be told apart, so the replica gets a new id in either case.
+                rare!(CrashBeforeFirstEntry, !founders.contains(id));
+                let problem = "it has known a leader, but its log is gone, unless it crashed before its first entry";
+                return Err(damage(host.folder.join(name).display(), problem));
             }
             if founders.contains(id) {
                 storage.found(founders.clone()).await?;

@@ -3,9 +3,10 @@
 
 use std::cell::{Cell, RefCell};
 
-use rand::{random, random_range};
+use rand::{random, random_range, random_ratio};
 use tracing::info;
 
+use super::clock::now_ms;
 use crate::env::memory::MemoryDisk;
 
 macro_rules! paths {
@@ -32,7 +33,7 @@ paths! {
     // Members and topics
     VotersChanging OpenedInJointMembership HalfChangeFinished LostReplicaReplaced DamagedVoterReleased ReplicaRetiring
     ReplicaRebuilt ReplicaReopened NodeRemoved MoveCompleted MoveCancelled CreationRepeated TopicDestroying
-    DeletedTopicClearedAtStart
+    DeletedTopicClearedAtStart CrashBeforeFirstEntry
     // Producers and transactions
     DuplicateBatchAnswered SequenceGapRefused MarkersDue TransactionTimedOut MarkersResentByNewCoordinator
     MarkerAfterLeaderChange LateMarkerIgnored MarkerForDeletedTopic WriteWaitedForMarkers LateEndTxnRefused
@@ -66,6 +67,9 @@ thread_local! {
     static AMBUSHES: RefCell<Vec<Path>> = const { RefCell::new(Vec::new()) };
     /// That of the node whose turn it is.
     static DISK: RefCell<Option<MemoryDisk>> = const { RefCell::new(None) };
+    static FALSE_ALARM: Cell<Option<u64>> = const { Cell::new(None) };
+    /// Whether the report of damage that comes next is one that a sound disk can cause.
+    static IS_EXCUSED: Cell<bool> = const { Cell::new(false) };
     static SHRUNK: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -81,8 +85,13 @@ pub(crate) fn reach(path: Path) {
     if disk.as_ref().is_some_and(|disk| !disk.has_power()) && path != Path::CompactionInterrupted {
         return;
     }
-    let is_alarm = matches!(path, Path::DamageFoundAtStart | Path::DamageFoundByRead);
-    assert!(!is_alarm || disk.as_ref().is_none_or(MemoryDisk::was_harmed), "{path:?} on a sound disk");
+    if matches!(path, Path::DamageFoundAtStart | Path::DamageFoundByRead)
+        && !IS_EXCUSED.take()
+        && disk.as_ref().is_some_and(|disk| !disk.was_harmed())
+    {
+        FALSE_ALARM.set(FALSE_ALARM.get().or(Some(now_ms())));
+    }
+    IS_EXCUSED.set(path == Path::CrashBeforeFirstEntry);
     COUNTS.with_borrow_mut(|counts| counts[path as usize] += 1);
     if let Some(disk) = disk
         && let Some(place) = AMBUSHES.with_borrow(|ambushes| ambushes.iter().position(|it| *it == path))
@@ -94,6 +103,11 @@ pub(crate) fn reach(path: Path) {
     }
 }
 
+/// When a node first took sound files for damaged. The run goes on, so that its log shows the node's reason.
+pub(super) fn false_alarm_ms() -> Option<u64> {
+    FALSE_ALARM.get()
+}
+
 /// The next node to take one of the delicate steps crashes in the middle of it.
 pub(super) fn lay_ambush() {
     AMBUSHES.with_borrow_mut(|ambushes| ambushes.push(DELICATE[random_range(0..DELICATE.len())]));
@@ -103,14 +117,20 @@ pub(super) fn lift_ambushes() {
     AMBUSHES.take();
 }
 
-/// Each with a chance of a quarter.
+/// Each with a chance of a quarter. But coordinators' partitions that no client uses would take much of a run's time.
 pub(super) fn shrink_some_thresholds() {
-    SHRUNK.set(random::<u64>() & random::<u64>());
+    let usual = if random_ratio(5, 6) { bit_of("COORDINATOR_PARTITIONS") } else { 0 };
+    SHRUNK.set(random::<u64>() & random::<u64>() | usual);
+}
+
+#[inline]
+fn bit_of(name: &str) -> u64 {
+    1 << (name.bytes().map(u32::from).sum::<u32>() % u64::BITS)
 }
 
 #[inline]
 pub(crate) fn is_shrunk(name: &str) -> bool {
-    SHRUNK.get() >> (name.bytes().map(u32::from).sum::<u32>() % u64::BITS) & 1 == 1
+    SHRUNK.get() & bit_of(name) != 0
 }
 
 /// In the form `name=count`, which `broker/simulate` adds up.

@@ -92,5 +92,6 @@ fn audit(world: &mut World, workload: &mut Workload) -> String {
     world.run_until(RECOVERY_MS, |_| workload.unfinished());
     world.run_until(RECOVERY_MS, replicas::unlike);
     world.run_until(RECOVERY_MS, World::unready);
+    assert_eq!(coverage::false_alarm_ms(), None, "a node took sound files for damaged at that time");
     format!("{}, {}, {} ms, trace {:016x}", workload.summary(), coverage::summary(), now_ms(), world.wires.trace())
 }

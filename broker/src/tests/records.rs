@@ -173,11 +173,18 @@ async fn requests_with_random_fields_are_all_answered() {
             }
         )*};
     }
-    ask!(produce, fetch, list_offsets, metadata, offset_commit, offset_fetch, find_coordinator, join_group, heartbeat);
+    for version in produce::API.versions.flat_map(|version| [version; 4]) {
+        // With acks=0 there would be no answer.
+        let request = produce::Request::sample(random);
+        let request = produce::Request { acks: if request.acks == 0 { -1 } else { request.acks }, ..request };
+        client.call_version::<produce::Response>(&produce::API, version, &request).await;
+    }
+    ask!(fetch, list_offsets, metadata, offset_commit, offset_fetch, find_coordinator, join_group, heartbeat);
     ask!(leave_group, sync_group, describe_groups, list_groups, api_versions, create_topics, delete_topics, end_txn);
     ask!(init_producer_id, offset_for_leader_epoch, add_partitions_to_txn, add_offsets_to_txn, txn_offset_commit);
     ask!(describe_configs, delete_groups, describe_producers, describe_transactions, list_transactions);
-    assert_eq!(client.produce("t", 0, plain(&["x"])).await, Ok(0));
+    client.create("untouched", 1, &[]).await.unwrap();
+    assert_eq!(client.produce("untouched", 0, plain(&["x"])).await, Ok(0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -75,12 +75,14 @@ impl Guarded {
 }
 
 /// Sends random requests, and says whether any was refused. None may show a name that the caller did not send.
-async fn is_refused<Q: Wire + Sample + Default, R: Wire + Debug>(client: &mut Client, api: &Api) -> bool {
+async fn is_refused<Q: Wire + Sample + Default + Debug, R: Wire + Debug>(client: &mut Client, api: &Api) -> bool {
     let (random, mut is_refused) = (&mut StdRng::seed_from_u64(api.key as u64), false);
     for version in api.versions.clone() {
         for request in (0..30).map(|_| Q::sample(random)).chain([Q::default()]) {
             let text = format!("{:?}", client.call_version::<R>(api, version, &request).await);
-            for name in ["hidden-topic", GROUP, TRANSACTIONAL_ID] {
+            let sent = format!("{request:?}");
+            for name in ["hidden-topic", GROUP, TRANSACTIONAL_ID].iter().filter(|it| !sent.contains(&format!("{it:?}")))
+            {
                 assert!(!text.contains(&format!("{name:?}")), "{} shows {name}: {text}", api.name);
             }
             is_refused |= [29, 30, 31, 53].iter().any(|code| text.contains(&format!("ErrorCode({code})")));

@@ -21,7 +21,7 @@ pub(crate) use shard::Summary;
 use shard::{Registration, TransactionShard, renewed};
 
 use crate::api::Client;
-use crate::cluster::COORDINATOR_PARTITIONS;
+use crate::cluster::coordinator_partitions;
 use crate::coordinator::{Coordinator, Shards, Turn, committed, shard_of};
 use crate::env::{Clock, Env};
 use crate::groups::Groups;
@@ -57,7 +57,7 @@ impl Transactions {
         topics: Arc<Topics>,
         groups: Arc<Groups>,
     ) -> Self {
-        let shards = Shards::new(env, replicas, Uuid::TRANSACTIONS, COORDINATOR_PARTITIONS);
+        let shards = Shards::new(env, replicas, Uuid::TRANSACTIONS, coordinator_partitions());
         Self {
             shards,
             replicas: Arc::clone(replicas),
@@ -77,11 +77,11 @@ impl Transactions {
 
     /// The partition that holds a transactional id.
     fn partition_of(&self, id: &str) -> PartitionId {
-        self.shards.partition(shard_of(id, COORDINATOR_PARTITIONS))
+        self.shards.partition(shard_of(id, coordinator_partitions()))
     }
 
     async fn shard(&self, id: &str) -> Result<Arc<Coordinator<TransactionShard>>, ErrorCode> {
-        self.shards.get(shard_of(id, COORDINATOR_PARTITIONS)).await
+        self.shards.get(shard_of(id, coordinator_partitions())).await
     }
 
     /// Decides once the last transaction's markers are written. Told to retry, a client would sleep for 20-100 ms.

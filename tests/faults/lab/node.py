@@ -82,7 +82,8 @@ class Node:
             for raw in output:
                 line = raw.decode(errors="replace").rstrip()
                 log.write(f"{now():9.3f} {line}\n")
-                if "panicked" in line or ("is damaged" in line and not self.is_damaged):
+                is_alarm = "is damaged" in line and "unless it crashed before its first entry" not in line
+                if "panicked" in line or (is_alarm and not self.is_damaged):
                     self.recorder.add(Crashed(self.name, line, now()))
             status = self.process.wait()
             log.write(f"{now():9.3f} ended with status {status}\n")

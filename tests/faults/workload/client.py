@@ -71,4 +71,15 @@ class Client(threading.Thread):
                     self.succeeded = began
             except KafkaException as error:
                 self.recorder.note(f"{self.name}: {error}")
-        self.finish()
+            except SystemError as error:
+                self.note_fatal(error)
+        try:
+            self.finish()
+        except (KafkaException, SystemError) as error:
+            self.note_fatal(error)
+
+    def note_fatal(self, error: Exception) -> None:
+        """The library wraps a fatal error that it raises amid its callbacks."""
+        if not isinstance(error, KafkaException) and not isinstance(error.__cause__, KafkaException):
+            raise error
+        self.recorder.note(f"{self.name}: {error.__cause__ or error}")

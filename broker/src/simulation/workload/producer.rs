@@ -35,7 +35,12 @@ pub(super) async fn run(mut client: Client, shift: Shift, place: Place) {
                         write.acknowledge(&mut client.history.lock(), response);
                         done += usize::from(position == done);
                     }
-                    ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER if position > done => {}
+                    ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER => {
+                        assert!(
+                            position > done,
+                            "{place:?} lost a batch that it had acknowledged, and refuses the next"
+                        );
+                    }
                     code => assert!(target.retries(code), "Produce to {place:?} is refused with error {}", code.0),
                 }
             }
