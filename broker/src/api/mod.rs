@@ -29,9 +29,9 @@ pub(crate) mod describe_transactions;
 pub(crate) mod describe_user_scram_credentials;
 pub(crate) mod elect_leaders;
 pub(crate) mod end_txn;
+mod failed_batches;
 pub(crate) mod fetch;
 pub(crate) mod find_coordinator;
-mod first_batches;
 mod guards;
 pub(crate) mod heartbeat;
 pub(crate) mod incremental_alter_configs;
@@ -65,7 +65,7 @@ use futures::future::{BoxFuture, join_all};
 use tokio::time::{Instant, timeout_at};
 use trift_config::broker::limits::MAX_REQUEST_WAIT;
 
-use first_batches::FailedBatches;
+use failed_batches::FailedBatches;
 
 use crate::capacity::Tenant;
 use crate::connection::Entrance;

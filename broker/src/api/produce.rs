@@ -8,7 +8,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 use trift_config::broker::limits::USUAL_REQUEST_BYTES;
 
-use super::first_batches::Turn;
+use super::failed_batches::Turn;
 use super::{Api, Call, Reply, bounded_wait};
 use crate::batch::{Batch, Rejection};
 use crate::capacity::Kind;
@@ -78,10 +78,13 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
             let overtaking = turn
                 .filter(|turn| (starts_from_zero && !turn.is_first()) || failed.is_overtaken_by(&name, index, *turn));
             // Each partition that is new to a transaction may wait for its coordinator, one after another.
-            let appended = match transactional_id.is_some() && Instant::now() >= deadline {
+            let mut appended = match transactional_id.is_some() && Instant::now() >= deadline {
                 true => Err(ErrorCode::NOT_ENOUGH_REPLICAS.because("the request's timeout passed first").into()),
                 false => append(call, &topic, data, transactional_id.as_deref(), overtaking).await,
             };
+            if let (Some(turn), Err(rejection)) = (turn, &mut appended) {
+                failed.excuse(&name, index, turn, &mut rejection.refusal);
+            }
             let outcome = appended.as_ref().map_or_else(|rejection| rejection.refusal.code, |_| ErrorCode::NONE);
             if outcome == ErrorCode::NETWORK_EXCEPTION {
                 return Reply::Close("its producer has since written on a newer connection".to_owned());
@@ -106,7 +109,10 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
             for (index, turn, appended) in appends {
                 partitions.push(match confirm(index, appended, deadline).await {
                     Ok(result) => result,
-                    Err(Rejection { refusal: Refusal { code, message }, culprits }) => {
+                    Err(Rejection { mut refusal, culprits }) => {
+                        // The batch before it may have been lost with its leader's term since.
+                        turn.inspect(|turn| failed.excuse(&name, index, *turn, &mut refusal));
+                        let Refusal { code, message } = refusal;
                         if let Some(turn) = turn.filter(|_| code == ErrorCode::REQUEST_TIMED_OUT) {
                             failed.note(&name, index, turn, code);
                         }

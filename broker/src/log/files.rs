@@ -108,11 +108,11 @@ impl Files {
         io::Error::other(error)
     }
 
-    /// Passes a read's result on, and makes any damage that it met known.
+    /// Passes a read's result on, and makes any damage that it met known. A closed log's files may rightly be gone.
     pub(super) fn noting_damage<T>(&self, result: io::Result<T>) -> io::Result<T> {
+        let result = result.map_err(|error| self.while_open().err().unwrap_or(error));
         if let Err(error) = &result
             && stored::is_damage(error)
-            && self.while_open().is_ok()
             && self.damage.borrow().is_none()
         {
             rare!(DamageFoundByRead);

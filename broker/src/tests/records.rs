@@ -194,11 +194,27 @@ async fn a_new_producers_second_batch_cannot_overtake_its_refused_first() {
     let batch = |sequence| batch_of(BatchBuilder::new(0, None).sequenced(producer, sequence), &["x"]);
     assert_eq!(client.produce("late", 0, batch(0)).await, Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
     client.create("late", 2, &[]).await.unwrap();
+    assert_eq!(client.produce("late", 0, batch(1)).await, Err(ErrorCode::NOT_ENOUGH_REPLICAS));
     assert_eq!(client.produce("late", 0, batch(1)).await, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
     assert_eq!(client.produce("late", 0, batch(0)).await, Ok(0));
     assert_eq!(client.produce("late", 0, batch(1)).await, Ok(1));
     // With no refusal before it, an unknown producer starts anywhere.
     assert_eq!(lab.client().produce("late", 1, batch(7)).await, Ok(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_behind_a_refused_batch_is_a_passing_error() {
+    let (lab, mut client) = Lab::start().await;
+    let producer = client.init(None).await.unwrap();
+    let batch = |sequence| batch_of(BatchBuilder::new(0, None).sequenced(producer, sequence), &["x"]);
+    assert_eq!(client.produce("late", 0, batch(1)).await, Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION));
+    client.create("late", 1, &[]).await.unwrap();
+    assert_eq!(lab.client().produce("late", 0, batch(0)).await, Ok(0));
+    for sequence in [2, 3] {
+        assert_eq!(client.produce("late", 0, batch(sequence)).await, Err(ErrorCode::NOT_ENOUGH_REPLICAS));
+    }
+    assert_eq!(client.produce("late", 0, batch(1)).await, Ok(1));
+    assert_eq!(client.produce("late", 0, batch(3)).await, Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
 }
 
 #[tokio::test(start_paused = true)]

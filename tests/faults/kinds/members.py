@@ -30,9 +30,10 @@ def brokers(burst: Burst) -> Fault | None:
 def remove_broker(burst: Burst, node: Node, is_dead: bool) -> Fault:
     cluster = burst.cluster
 
-    def is_still_listed() -> list[str]:
+    def is_still_a_member() -> list[str]:
         status = cluster.administer("status", "--output=jsonl")
-        if status.stdout and id_of(node) not in [str(it["id"]) for it in json.loads(status.stdout)["nodes"]]:
+        listed = json.loads(status.stdout)["nodes"] if status.stdout else []
+        if any(str(it["id"]) == id_of(node) and it["state"] == "removed" for it in listed):
             return [f"{node.name} still runs"] if node.is_running() else []
         removal = cluster.administer("remove", id_of(node), "--no-wait")
         time.sleep(0.5)
@@ -42,7 +43,7 @@ def remove_broker(burst: Burst, node: Node, is_dead: bool) -> Fault:
         node.expected_exits.add(1)
         if is_dead:
             node.kill()
-        if burst.scene.wait("removing a broker", is_still_listed):
+        if burst.scene.wait("removing a broker", is_still_a_member):
             cluster.retire(node)
         return f"{node.name} is removed {'dead' if is_dead else 'alive'}"
 
