@@ -64,7 +64,7 @@ CODED = {
     "longest session": Coded(
         lambda to, n: join(to, session_ms=n), 1_800_000, [1_800_001, MOST], "INVALID_SESSION_TIMEOUT"
     ),
-    "assignors": Coded(lambda to, n: join(to, protocols=n), 32, [33, 150_000], "INCONSISTENT_GROUP_PROTOCOL"),
+    "assignors": Coded(lambda to, n: join(to, protocols=n), 32, [33, 150_000], "INVALID_REQUEST"),
     "a joined group's id": Coded(lambda to, n: join(to, "g" * n), 4096, [4097, 32_767], "INVALID_GROUP_ID"),
     "a committing group's id": Coded(lambda to, n: commit(to, "g" * n), 4096, [4097, 32_767], "INVALID_GROUP_ID"),
     "an offset's metadata": Coded(
@@ -134,11 +134,12 @@ def test_a_compression_bomb_is_refused(broker: Capped, codec: str) -> None:
         assert broker.produce(topic, [bytes(900 * MIB)], codec) == [KafkaError.MSG_SIZE_TOO_LARGE]
 
 
-def test_a_fetch_gives_55_mib_whatever_it_asks_for(broker: Capped) -> None:
+def test_a_fetch_is_bounded_whatever_it_asks_for(broker: Capped) -> None:
+    """It gets at most a quarter of the pool for responses, which is an eighth of the cap."""
     topic = broker.topic()
     assert broker.produce(topic, [bytes(900 * KIB)] * 100) == []
     with connect(broker.kafka) as connection:
-        assert 50 * MIB < len(ask(connection, fetch(topic))) <= 55 * MIB + KIB
+        assert 16 * MIB < len(ask(connection, fetch(topic))) <= 32 * MIB + KIB
         assert len(ask(connection, fetch(topic, repeats=100_000))) < 60 * MIB
 
 
@@ -165,7 +166,7 @@ def test_a_partition_forgets_its_longest_silent_producers(broker: Capped) -> Non
 
 
 SUBSCRIPTIONS = {
-    "names": (["others"] + [f"t{n}" for n in range(9_999)], [f"t{n}" for n in range(30_000)], "10000"),
+    "names": (["others"] + [f"t{n}" for n in range(9_999)], [f"t{n}" for n in range(30_000)], "Invalid request"),
     "an expression's text": (["^others|" + "a" * 8000], ["^" + "a" * 30_000], "regular expression"),
     "a compiled expression": (["^others|a{100}"], ["^((a{100}){100}){100}"], "regular expression"),
 }

@@ -3,7 +3,8 @@
 import gzip
 import json
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,7 +66,11 @@ ROWS = {
         counted("SELECT n FROM t WHERE REPEAT('x', n) <> ''"), sized, 8 * MIB, [8 * MIB + 1, 2_000_000_000], "8 MiB"
     ),
     "a pattern from a column": RowLimit(
-        counted("SELECT n FROM t WHERE 'a' NOT LIKE REPEAT('b', n)"), sized, 64 * KIB, [64 * KIB + 1, 8 * MIB], "64 KiB"
+        counted("SELECT n FROM t WHERE NOT REGEXP('a', '(?x)b' || REPEAT(' ', n - 5))"),
+        sized,
+        64 * KIB,
+        [64 * KIB + 1, 8 * MIB],
+        "64 KiB",
     ),
     "a key": RowLimit(counted("SELECT DISTINCT REPEAT('x', n) FROM t"), sized, 59 * KIB, [61 * KIB, 8 * MIB], "61440"),
     "what a row is ordered by": RowLimit(
@@ -124,7 +129,14 @@ DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 5}
 # A field's type, its column's, its bytes for a size, the sizes inside and outside, and a word of the refusal.
 AVRO: dict[str, tuple[object, str, Callable[[int], bytes], int, int, str]] = {
     "levels": (LINK, "", lambda n: b"\2" * n + b"\0", 100, 10_000_000, "256"),
-    "items": ({"type": "array", "items": "null"}, ", f ARRAY<INT>", lambda n: varint(n) + b"\0", 1000, 1 << 60, "item"),
+    "items": (
+        {"type": "array", "items": "null"},
+        ", f ARRAY<INT>",
+        lambda n: varint(n) + b"\0",
+        1000,
+        1 << 60,
+        "far more values",
+    ),
     "a decimal": (DECIMAL, ", f DECIMAL(5, 0)", lambda n: varint(n) + bytes(n), 512, 10_000_000, "512"),
 }
 
@@ -213,11 +225,20 @@ AT_ONCE: dict[str, tuple[str, Callable[[int], list[bytes]], int, int]] = {
 @pytest.mark.parametrize("case", AT_ONCE)
 def test_a_job_that_needs_too_much_at_once_fails_alone(dev: Capped, case: str) -> None:
     query, make, inside, outside = AT_ONCE[case]
-    small, large = dev.topic(), dev.topic()
-    assert dev.produce(small, make(inside)) == dev.produce(large, make(outside)) == []
-    with dev.job(table(large, COLUMNS) + counted(query)) as job:
+
+    @contextmanager
+    def fed(size: int) -> Iterator[str]:
+        """The last record comes once the job has had the others."""
+        topic, (*others, last) = dev.topic(), make(size)
+        assert dev.produce(topic, others) == []
+        with dev.job(table(topic, COLUMNS) + counted(query)) as job:
+            dev.call("GET", f"/v1/jobs/{job}/views/v?fresh=true")
+            assert dev.produce(topic, [last]) == []
+            yield job
+
+    with fed(outside) as job:
         wait_until("it fails", lambda: "limit of 128 MiB" in dev.call("GET", f"/v1/jobs/{job}")[1], every_s=0.2)
-    with dev.job(table(small, COLUMNS) + counted(query)) as job:
+    with fed(inside) as job:
         assert dev.rows(job) == [{"n": inside}]
 
 

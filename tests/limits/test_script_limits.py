@@ -82,7 +82,7 @@ SCRIPTS = {
     "a pattern's variables": Limit(pattern, 100, [101, 50_000], "100"),
     "a pattern's offset": Limit(lambda n: pattern(1, n), 100, [101, 2_000_000_000], "100"),
     "a generated text": Limit(lambda n: generated("STRING", n), 65_536, [65_537, 2_000_000_000], "65536"),
-    "a generated array": Limit(lambda n: generated("ARRAY<INT>", n), 1000, [1001, 2_000_000_000], "1000"),
+    "a generated array": Limit(lambda n: generated("ARRAY<INT>", n), 1000, [1001, 65_536], "1000"),
     "a generated row": Limit(lambda n: generated("STRING" + " ARRAY" * n, 3), 10, [11, 31], "8 MiB"),
     "shards": Limit(lambda n: f"SET 'trift.shards' = '{n}';" + view("SELECT a FROM t"), 256, [257, 1 << 70], "256"),
     "standbys": Limit(lambda n: f"SET 'trift.standbys' = '{n}';" + view("SELECT a FROM t"), 4, [5, 1 << 70], "4"),

@@ -20,6 +20,11 @@ use crate::wire::{ErrorCode, Pieces, message};
 
 pub(crate) const API: Api = Api { key: 1, name: "Fetch", versions: 0..=17, flexible_from: 12 };
 
+/// librdkafka decompresses a whole response at once, and a megabyte can become a gigabyte. So that no producer can end
+/// a processor that way, a response to one inflates to this much, or has one compressed batch.
+const MAX_INFLATED_BYTES: usize = 32 << 20;
+const OWN_CLIENT_ID: &str = "trift";
+
 message! {
     struct Request {
         replica_id: i32 [..=14] = -1,
@@ -72,12 +77,14 @@ struct Fetch {
     sources: Vec<Source>,
     read_committed: bool,
     max_bytes: usize,
+    bounds_inflation: bool,
 }
 
 /// What one pass over the partitions found.
 struct Pass {
     results: Vec<PartitionResult>,
     bytes: usize,
+    inflated_bytes: usize,
     /// Waiting cannot improve it: a partition has an error, or more than one pass can take.
     is_final: bool,
 }
@@ -120,7 +127,8 @@ pub(super) async fn handle(call: &Call<'_>, mut request: Request) -> Response {
         }
     }
     let max_bytes = MAX_FETCH_BYTES.min(request.max_bytes.max(0) as usize);
-    let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes });
+    let bounds_inflation = call.client_id == OWN_CLIENT_ID;
+    let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes, bounds_inflation });
     let deadline = Instant::now() + bounded_wait(request.max_wait_ms);
     let Some(pass) = fetch.poll(call, request.min_bytes.max(0) as usize, deadline).await else {
         return Response { error: ErrorCode::KAFKA_STORAGE_ERROR, ..Default::default() };
@@ -198,7 +206,7 @@ impl Fetch {
         max_bytes: usize,
         read: impl Fn(&Partition, Range<Offset>, Budget) -> Option<Result<Records, ErrorCode>>,
     ) -> Option<Pass> {
-        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, is_final: false };
+        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, inflated_bytes: 0, is_final: false };
         for (source, bounds) in self.sources.iter().zip(bounds) {
             let budget = Budget {
                 bytes: max_bytes.saturating_sub(pass.bytes).min(source.max_bytes()),
@@ -219,7 +227,22 @@ impl Fetch {
         Some(pass)
     }
 
-    fn result(&self, source: &Source, bounds: Bounds, (batches, aborted): Records, pass: &mut Pass) -> PartitionResult {
+    fn result(
+        &self,
+        source: &Source,
+        bounds: Bounds,
+        (mut batches, aborted): Records,
+        pass: &mut Pass,
+    ) -> PartitionResult {
+        if self.bounds_inflation {
+            let fitting = batches.iter().take_while(|batch| {
+                let is_first = pass.inflated_bytes == 0;
+                pass.inflated_bytes += batch.inflated_bound();
+                is_first || pass.inflated_bytes <= MAX_INFLATED_BYTES
+            });
+            let fitting = fitting.count();
+            batches.truncate(fitting);
+        }
         let unread = self.unread(source, bounds);
         pass.is_final |= batches.last().map_or(unread.start, Batch::end_offset) < unread.end;
         let aborted = self.read_committed.then(|| {

@@ -210,6 +210,11 @@ impl Batch {
         self.bytes.len()
     }
 
+    /// The most that a reader needs to decompress it. Zero if it is not compressed.
+    pub(crate) fn inflated_bound(&self) -> usize {
+        compression::inflated_bound(self.attributes() & CODEC_BITS, &self.bytes[at::RECORDS..])
+    }
+
     pub(crate) fn base_offset(&self) -> Offset {
         self.base_offset
     }

@@ -61,6 +61,20 @@ pub(crate) fn compressed(batch: Batch, setting: usize) -> Batch {
     Batch { bytes: sealed(bytes), ..batch }
 }
 
+#[test]
+fn what_a_batch_inflates_to_is_bounded_without_decompressing_it() {
+    let noise = Vec::from_iter((0..100_000_u32).flat_map(|word| checksum(&word.to_le_bytes()).to_le_bytes()));
+    for plain in [vec![1], vec![0; 3 << 20], b"ab".repeat(300_000), noise] {
+        for (codec, bytes) in compressions(&plain).into_iter().chain([(4, zstd::bulk::compress(&plain, 3).unwrap())]) {
+            let bound = compression::inflated_bound(codec.into(), &bytes);
+            let slack = if matches!(codec, 2 | 3) { 255 * bytes.len() } else { 128 << 10 };
+            assert!((plain.len()..=plain.len() + slack).contains(&bound), "{bound} for {} in {codec}", plain.len());
+        }
+    }
+    let (_, member) = &compressions(b"twice")[0];
+    assert!(compression::decompress(1, &member.repeat(2)).is_err());
+}
+
 /// `plain` under every codec, with each codec's number.
 fn compressions(plain: &[u8]) -> [(u8, Vec<u8>); 5] {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

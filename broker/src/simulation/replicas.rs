@@ -12,10 +12,13 @@ use crate::partition::Partition;
 use crate::topics::TopicConfig;
 use crate::types::Outcome;
 
+/// The leader epoch, whether it was aborted, the key and the value.
+type Record = (i32, bool, Option<Vec<u8>>, Option<Vec<u8>>);
+
 #[derive(Default)]
 struct Contents {
-    /// By offset: the leader epoch, whether it was aborted, the key and the value.
-    records: BTreeMap<i64, (i32, bool, Option<Vec<u8>>, Option<Vec<u8>>)>,
+    /// By offset.
+    records: BTreeMap<i64, Record>,
     /// The offset of each key's latest committed value, which no compaction may change.
     latest: BTreeMap<Vec<u8>, i64>,
 }

@@ -35,8 +35,10 @@ impl Parser {
     /// Returns the schema as it is stored.
     pub(in crate::registry) fn add(&mut self, text: &str, effort: &mut Effort) -> Result<Value, String> {
         effort.spend(text.len())?;
-        // This also refuses JSON that nests 128 deep.
-        let mut json = serde_json::from_str(text).map_err(|error| format!("cannot read its JSON: {error}"))?;
+        let unreadable = |error: serde_json::Error| {
+            format!("cannot read its JSON: {error}").replace("recursion limit", "the limit of 127 levels is")
+        };
+        let mut json = serde_json::from_str(text).map_err(unreadable)?;
         self.root = self.read(&mut json, "")?;
         Ok(json)
     }

@@ -207,8 +207,11 @@ const FILES: [&[u8]; 7] = [
     b"{\"id\":1}{\"id\":2}\r\n{\n\"day\":\"2026-01-02\"\n}",
 ];
 
+/// Where a record failed, and why.
+type Failure = (u64, String);
+
 /// The rows and failures, or `None` if the file is refused.
-fn read_file(path: &Path, layout: &RecordLayout, chunk_bytes: usize) -> Option<(Vec<String>, Vec<(u64, String)>)> {
+fn read_file(path: &Path, layout: &RecordLayout, chunk_bytes: usize) -> Option<(Vec<String>, Vec<Failure>)> {
     let options = FileOptions { columns: layout.schema.fields().clone(), ..FileOptions::default() };
     let mut reader = LineReader::open(path, 0, &layout.value, &options).ok()?;
     while reader.next_chunk(chunk_bytes).ok()?.is_some() {}

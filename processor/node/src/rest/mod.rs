@@ -49,8 +49,8 @@ const MAX_PLANS: usize = 4;
 const MAX_PAGES: usize = 4;
 /// Reads of one key, and changes for followers. They are quick, and must not queue behind pages.
 const MAX_LOOKUPS: usize = 8;
-/// Pages that wait for other nodes' parts.
-const MAX_MERGES: usize = 16;
+/// Pages that are on their way to being an answer, from this node's parts and other nodes'.
+const MAX_ANSWERS: usize = 8;
 /// How long a request waits for jobs to start or stop before it is told to try again.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -62,7 +62,7 @@ struct Api {
     more_metrics: MetricsSource,
     follower_slots: Arc<Semaphore>,
     scan_slots: Arc<Semaphore>,
-    merge_slots: Arc<Semaphore>,
+    answer_slots: Arc<Semaphore>,
     plans: Turns,
     pages: Turns,
     lookups: Turns,
@@ -113,7 +113,7 @@ pub(crate) fn routes(node: Arc<Node>, more_metrics: MetricsSource, tokens: Arc<T
             more_metrics,
             follower_slots: Arc::new(Semaphore::new(MAX_FOLLOWERS)),
             scan_slots: Arc::new(Semaphore::new(MAX_SCANS)),
-            merge_slots: Arc::new(Semaphore::new(MAX_MERGES)),
+            answer_slots: Arc::new(Semaphore::new(MAX_ANSWERS)),
             plans: Turns::new(MAX_PLANS),
             pages: Turns::new(MAX_PAGES),
             lookups: Turns::new(MAX_LOOKUPS),

@@ -151,9 +151,7 @@ impl Reading {
             let (turns, reading, node) = (api.turns_for(&reading.query), reading.clone(), api.node.clone());
             turns.run(move || reading.local_page(&node, &shards)).await?
         };
-        let routes = self.routes(&api.node)?;
-        let _slot = if routes.len() > 1 { Some(api.merge_slots.acquire().await?) } else { None };
-        let pages = try_join_all(routes.into_iter().map(page_of)).await?;
+        let pages = try_join_all(self.routes(&api.node)?.into_iter().map(page_of)).await?;
         Ok(Page::merge(pages, self.ask.limit))
     }
 

@@ -1,5 +1,7 @@
 //! Reading a view's committed rows.
 
+use std::sync::Arc;
+
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -100,10 +102,19 @@ pub(super) async fn rows(
     if ask.follow {
         return api.read(ask, follow::events).await.map(follow::respond);
     }
-    let page = api.read(ask, Reading::page).await?;
-    let rows = page.rows.iter().map(|(_, row)| serde_json::from_slice(row));
-    let rows = rows.collect::<Result<_, _>>().map_err(Problem::internal)?;
-    Ok(axum::Json(Rows { rows, next: page.next.as_ref().map(Cursor::encode) }).into_response())
+    Ok(([(header::CONTENT_TYPE, "application/json")], api.read(ask, page_as_json).await?).into_response())
+}
+
+/// Pages can be read faster than they are written out, so the slot lasts for both.
+async fn page_as_json(reading: Arc<Reading>, api: Api) -> anyhow::Result<Vec<u8>> {
+    let _slot = if reading.query.is_lookup() { None } else { Some(api.answer_slots.acquire().await?) };
+    let page = reading.page(api.clone()).await?;
+    let rows = page.rows.iter().map(|(_, row)| serde_json::from_slice(row)).collect::<Result<_, _>>()?;
+    let next = page.next.as_ref().map(Cursor::encode);
+    let bytes: usize = page.rows.iter().map(|(_, row)| row.len() + 1).chain(next.iter().map(String::len)).sum();
+    let mut json = Vec::with_capacity(bytes + r#"{"rows":[],"next":null}"#.len());
+    serde_json::to_writer(&mut json, &Rows { rows, next })?;
+    Ok(json)
 }
 
 /// Read the row with this key, in a view whose key is one column.
