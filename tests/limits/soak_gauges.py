@@ -1,8 +1,10 @@
 """What the soak measures of each process, and the rule by which that is flat."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 import bench_path  # noqa: F401
@@ -15,7 +17,9 @@ TOLERANCE = 0.05
 def disk_mib(node: Node) -> float:
     """The blocks in use, its log included."""
     blocks = 0
-    for path in [node.log, *node.home.rglob("*")]:
+    # Unlike `rglob`, this passes over a folder that is deleted meanwhile.
+    files = (Path(folder, name) for folder, _, names in os.walk(node.home) for name in names)
+    for path in [node.log, *files]:
         with suppress(FileNotFoundError):
             blocks += path.stat().st_blocks
     return blocks / 2048

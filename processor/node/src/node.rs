@@ -17,7 +17,7 @@ use crate::control::Control;
 use crate::job::{Part, ShardFigures, ShardStatus};
 use crate::memory::Budget;
 use crate::metrics::Tallies;
-use crate::names::Generation;
+use crate::names::{Generation, is_query};
 use crate::queries::Attended;
 use crate::registry::Directory;
 use crate::store::{LocalState, ShardStore};
@@ -78,7 +78,10 @@ impl Node {
             return Ok(shard);
         }
         let shard = Arc::new(LocalShard {
-            store: self.state.store(&generation.shard(index))?,
+            store: match is_query(&generation.job) {
+                true => self.state.scratch_store()?,
+                false => self.state.store(&generation.shard(index))?,
+            },
             status: Mutex::default(),
             figures: Mutex::default(),
             overflows: AtomicU32::new(0),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 
 use crate::catalog::{Catalog, Grant};
 use crate::job;
-use crate::names::Generation;
+use crate::names::{Generation, is_query};
 use crate::node::Node;
 use crate::shard;
 use crate::worker::{Stop, Worker};
@@ -146,7 +146,10 @@ impl Supervisor<'_> {
             if is_gone || self.idle_since.get(&id).is_some_and(|since| since.elapsed() > IDLE_STATE_LIFE) {
                 self.node.shards.lock().remove(&id);
                 self.idle_since.remove(&id);
-                self.node.state.delete(&generation.shard(*index))?;
+                match is_query(&generation.job) {
+                    true => shard.store.discard(SystemTime::now())?,
+                    false => self.node.state.delete(&generation.shard(*index))?,
+                }
             } else if let std::collections::btree_map::Entry::Vacant(slot) = self.idle_since.entry(id) {
                 slot.insert(Instant::now());
                 shard.store.retire()?;

@@ -13,7 +13,7 @@ mod tests;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -34,12 +34,15 @@ pub(crate) const TOMBSTONE_RETENTION: Duration = Duration::from_secs(24 * 3600);
 /// An earlier one needs no migration: the changelogs restore it.
 const FORMAT: u32 = 1;
 const FORMAT_PREFIX: &str = "trift processor format ";
+const SCRATCH_PREFIX: &str = "scratch-";
 
 pub(crate) struct LocalState {
     /// It holds the database under a random name, as one that has failed may not be closed before the next is made.
     root: PathBuf,
     cache_bytes: usize,
     disk: Mutex<Arc<Disk>>,
+    /// The last user of each scratch keyspace.
+    scratch: Mutex<Vec<Weak<ShardStore>>>,
     _lock: File,
 }
 
@@ -71,13 +74,30 @@ impl LocalState {
             create(&root, cache_bytes)
         };
         let disk = reopen(&root, format, cache_bytes).or_else(start_afresh).map_err(|cause| unusable(&cause))?;
-        Ok(Self { root, cache_bytes, disk: Mutex::new(Arc::new(disk)), _lock: lock })
+        Ok(Self { root, cache_bytes, disk: Mutex::new(Arc::new(disk)), scratch: Mutex::default(), _lock: lock })
     }
 
     /// There must be only one at a time for each name.
     pub(crate) fn store(&self, name: &str) -> Result<Arc<ShardStore>> {
         let disk = self.disk();
         Ok(Arc::new(ShardStore::open(disk.keyspace(name)?, disk)?))
+    }
+
+    /// An empty store that no later start finds. It reuses a keyspace: fjall keeps files and a handle for each one that
+    /// was deleted, until it is closed.
+    pub(crate) fn scratch_store(&self) -> Result<Arc<ShardStore>> {
+        let (disk, mut users) = (self.disk(), self.scratch.lock());
+        let free = users.iter().position(|user| user.strong_count() == 0).unwrap_or_else(|| {
+            users.push(Weak::new());
+            users.len() - 1
+        });
+        let keyspace = disk.keyspace(&format!("{SCRATCH_PREFIX}{free}"))?;
+        if !disk.read(keyspace.is_empty())? {
+            disk.wrote(keyspace.clear())?;
+        }
+        let store = Arc::new(ShardStore::open(keyspace, disk)?);
+        users[free] = Arc::downgrade(&store);
+        Ok(store)
     }
 
     pub(crate) fn store_names(&self) -> Vec<String> {
@@ -125,6 +145,9 @@ fn reopen(root: &Path, format: Option<u32>, cache_bytes: usize) -> Result<Disk> 
     File::create(&opening)?;
     let open = || {
         let disk = Disk::open(&path, cache_bytes)?;
+        for name in disk.names().iter().filter(|name| name.starts_with(SCRATCH_PREFIX)) {
+            disk.database.delete_keyspace(disk.keyspace(name)?)?;
+        }
         disk.names().iter().try_for_each(|name| Saved::load(&disk.database, &disk.keyspace(name)?).map(drop))?;
         anyhow::Ok(disk)
     };

@@ -32,6 +32,22 @@ fn serving(state: &LocalState, name: &str) -> Arc<ShardStore> {
 }
 
 #[test]
+fn scratch_stores_come_empty_and_leave_no_files_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+    let held = state.scratch_store().unwrap();
+    for _ in 0..5 {
+        let store = state.scratch_store().unwrap();
+        assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), None);
+        store.apply(&put(b"key", b"value"), at(7), 0).unwrap();
+        store.save().unwrap();
+    }
+    assert_eq!((state.store_names().len(), held.offset()), (2, 0));
+    drop((held, state));
+    assert!(LocalState::open(folder.path(), 1 << 20).unwrap().store_names().is_empty());
+}
+
+#[test]
 fn reads_equal_a_map_wherever_the_entries_are() {
     let folder = tempfile::tempdir().unwrap();
     let state = LocalState::open(folder.path(), 1 << 20).unwrap();
