@@ -208,7 +208,8 @@ def test_a_job_reads_batches_that_inflate(dev: Capped, codec: str) -> None:
 # Each needs all the rows of one key at once. The answer for the size inside is that size.
 AT_ONCE: dict[str, tuple[str, Callable[[int], list[bytes]], int, int]] = {
     "one row's partners": (
-        "SELECT a.n FROM (SELECT * FROM t WHERE s IS NULL) a JOIN t b ON a.ts = b.ts WHERE CHAR_LENGTH(b.s) > a.n",
+        "SELECT a.n FROM (SELECT * FROM t WHERE s IS NULL) a JOIN (SELECT * FROM t WHERE s IS NOT NULL) b "
+        "ON a.ts = b.ts GROUP BY a.n HAVING MAX(SUBSTRING(b.s, a.n + 1, 1)) = 'x'",
         lambda n: [*(record(n=number) for number in range(n)), record(s="x" * 100_000)],
         600,
         50_000,

@@ -87,7 +87,7 @@ fn an_invalid_schema_is_refused_with_its_cause() {
         (record("R", json!([{"name": "a", "type": "int"}, {"name": "a", "type": "int"}])), "two fields named a"),
         (json!({"type": "enum", "name": "E", "symbols": ["A"], "default": "B"}), "not among the symbols"),
         (json!({"type": "fixed", "name": "F", "size": -1}), "\"size\""),
-        (deep, "recursion limit"),
+        (deep, "127 levels"),
     ] {
         let problem = parse(&schema).err().unwrap();
         assert!(problem.contains(cause), "{problem}");

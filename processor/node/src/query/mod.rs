@@ -22,6 +22,8 @@ use crate::store::{Access, ShardStore, Snapshot};
 
 /// A page ends early, with a cursor, once it has read or written this much. That bounds each request's time and memory.
 const PAGE_BYTES: usize = 16 << 20;
+/// Rendering a chunk takes several times its size.
+const CHUNK_BYTES: usize = 1 << 20;
 /// Entries decoded at once.
 const CHUNK_ENTRIES: usize = 1024;
 
@@ -176,7 +178,7 @@ impl ViewQuery {
 fn take_chunk(entries: &mut impl Iterator<Item = Result<Entry>>, wanted: usize) -> Result<Vec<Entry>> {
     let (mut chunk, mut bytes) = (Vec::new(), 0);
     while chunk.len() < wanted
-        && bytes < PAGE_BYTES
+        && bytes < CHUNK_BYTES
         && let Some(entry) = entries.next().transpose()?
     {
         bytes += entry.1.len();
