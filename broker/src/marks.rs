@@ -23,7 +23,7 @@ macro_rules! rare {
 #[cfg(all(test, target_os = "linux"))]
 macro_rules! shrinkable {
     ($usual:ident, $small:expr) => {
-        if crate::simulation::coverage::is_shrunk(stringify!($usual)) { $small } else { $usual }
+        if crate::simulation::coverage::Threshold::$usual.is_shrunk() { $small } else { $usual }
     };
 }
 

@@ -20,8 +20,12 @@ impl Sabotage {
                 "skip-fsync" => Sabotage::SkipFsync,
                 "ack-before-majority" => Sabotage::AckBeforeMajority,
                 "no-deduplication" => Sabotage::NoDeduplication,
-                // Processors have a switch of their own.
-                _ => return None,
+                // The processors' switch.
+                "offsets-outside-transaction" => return None,
+                _ => {
+                    tracing::warn!("BREAK_TRIFT={name} names no switch");
+                    return None;
+                }
             };
             tracing::warn!("BREAK_TRIFT={name} breaks this broker on purpose");
             Some(chosen)

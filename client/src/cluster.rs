@@ -67,7 +67,7 @@ impl Cluster {
         let (mut config, timeout_ms) = (ClientConfig::new(), self.answer_timeout.as_millis().to_string());
         config
             .set("bootstrap.servers", &self.servers)
-            .set("client.id", "trift")
+            .set("client.id", trift_config::broker::OWN_CLIENT_ID)
             .set("socket.nagle.disable", "true")
             // A broker that is cut off or paused closes nothing, and clients look for its successor only once they give
             // up on it.

@@ -14,6 +14,8 @@ use crate::batch::{Batch, NO_TIMESTAMP};
 use crate::types::Producer;
 use crate::wire::{ErrorCode, Refusal};
 
+pub(super) const OVERTAKING: &str = "an earlier batch has yet to be sent again";
+
 /// A batch's place in its producer's order.
 #[derive(Clone, Copy)]
 pub(super) struct Turn {
@@ -60,7 +62,7 @@ impl FailedBatches {
             && turn.follows(failure.excused)
         {
             failure.excused = turn;
-            *refusal = ErrorCode::NOT_ENOUGH_REPLICAS.because("an earlier batch has yet to be sent again");
+            *refusal = ErrorCode::NOT_ENOUGH_REPLICAS.because(OVERTAKING);
         }
     }
 

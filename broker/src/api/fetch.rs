@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::select_all;
 use tokio::time::{Instant, sleep_until};
+use trift_config::broker::OWN_CLIENT_ID;
 use trift_config::broker::limits::{MAX_FETCH_BYTES, OWN_BYTES};
 
 use super::{Api, Call, bounded_wait};
@@ -23,7 +24,6 @@ pub(crate) const API: Api = Api { key: 1, name: "Fetch", versions: 0..=17, flexi
 /// librdkafka decompresses a whole response at once, and a megabyte can become a gigabyte. So that no producer can end
 /// a processor that way, a response to one inflates to this much, or has one compressed batch.
 const MAX_INFLATED_BYTES: usize = 32 << 20;
-const OWN_CLIENT_ID: &str = "trift";
 
 message! {
     struct Request {

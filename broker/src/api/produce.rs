@@ -8,14 +8,14 @@ use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 use trift_config::broker::limits::USUAL_REQUEST_BYTES;
 
-use super::failed_batches::Turn;
+use super::failed_batches::{OVERTAKING, Turn};
 use super::{Api, Call, Reply, bounded_wait};
 use crate::batch::{Batch, Rejection};
 use crate::capacity::Kind;
 use crate::partition::Commit;
 use crate::sabotage::Sabotage;
 use crate::topics::Topic;
-use crate::transactions::Protocol;
+use crate::transactions::{Protocol, Route};
 use crate::types::Offset;
 use crate::wire::{ErrorCode, Refusal, message};
 
@@ -155,9 +155,7 @@ async fn append(
     if let Some(Turn { producer, .. }) = overtaking
         && !partition.knows_producer(producer.id)?
     {
-        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
-            .because("an earlier batch has yet to be sent again")
-            .into());
+        return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because(OVERTAKING).into());
     }
     let append_time_ms = topic.config.uses_append_time().then(|| node.env.clock.unix_ms());
     let batch = match append_time_ms {
@@ -169,7 +167,8 @@ async fn append(
         Some(producer) => {
             let id = transactional_id.ok_or(ErrorCode::INVALID_TXN_STATE)?;
             let append = |reign| std::future::ready(partition.append_in(reign, batch));
-            let route = (Protocol::of(call.version, IMPLICIT_FROM), call.client.connection);
+            let route =
+                Route { protocol: Protocol::of(call.version, IMPLICIT_FROM), connection: call.client.connection };
             node.transactions.while_open(id, producer, route, &partition, append).await?
         }
     };

@@ -4,7 +4,7 @@ use super::offset_commit::{Sorted, TopicResult, with_outcome};
 use super::{Api, Call};
 use crate::coordinator::committed;
 use crate::groups::{Claim, Position};
-use crate::transactions::Protocol;
+use crate::transactions::{Protocol, Route};
 use crate::types::{Offset, Producer};
 use crate::wire::{ErrorCode, message};
 
@@ -43,7 +43,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Response {
     let outcome = async {
         let partition = call.node.replicas.get(groups.partition_of(&group)?)?;
         let append = |reign| groups.commit_offsets(&group, claim, Some((producer, reign)), sorted.accepted);
-        let route = (Protocol::of(call.version, IMPLICIT_FROM), call.client.connection);
+        let route = Route { protocol: Protocol::of(call.version, IMPLICIT_FROM), connection: call.client.connection };
         committed(call.node.transactions.while_open(&transactional_id, producer, route, &partition, append).await?)
             .await
     };

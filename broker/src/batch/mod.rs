@@ -289,7 +289,7 @@ impl Batch {
 
     /// The same for each copy that a client sends. A stamp with the time of arrival has replaced the client's checksum.
     pub(crate) fn fingerprint(&self) -> u32 {
-        match i16::from_be_bytes(self.field(at::ATTRIBUTES)) & LOG_APPEND_TIME {
+        match self.attributes() & LOG_APPEND_TIME {
             0 => u32::from_be_bytes(self.field(at::CHECKSUM)),
             _ => checksum(&self.bytes[at::RECORDS..]),
         }

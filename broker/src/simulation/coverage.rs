@@ -119,18 +119,33 @@ pub(super) fn lift_ambushes() {
 
 /// Each with a chance of a quarter. But coordinators' partitions that no client uses would take much of a run's time.
 pub(super) fn shrink_some_thresholds() {
-    let usual = if random_ratio(5, 6) { bit_of("COORDINATOR_PARTITIONS") } else { 0 };
+    let usual = if random_ratio(5, 6) { Threshold::COORDINATOR_PARTITIONS.bit() } else { 0 };
     SHRUNK.set(random::<u64>() & random::<u64>() | usual);
 }
 
-#[inline]
-fn bit_of(name: &str) -> u64 {
-    1 << (name.bytes().map(u32::from).sum::<u32>() % u64::BITS)
+/// The constants that `shrinkable!` marks.
+#[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+pub(crate) enum Threshold {
+    CATCHING_UP_BYTES,
+    CHECKPOINT_AFTER_BYTES,
+    COORDINATOR_PARTITIONS,
+    INDEX_INTERVAL_BYTES,
+    INTERNAL_SEGMENT_BYTES,
+    MAX_COMPACTION_KEYS,
+    MAX_PURGE_DELAY,
+    MESSAGE_BYTES,
+    PIECE_BYTES,
+    SCANNED_AT_START_BYTES,
 }
 
-#[inline]
-pub(crate) fn is_shrunk(name: &str) -> bool {
-    SHRUNK.get() & bit_of(name) != 0
+impl Threshold {
+    fn bit(self) -> u64 {
+        1 << self as u32
+    }
+
+    pub(crate) fn is_shrunk(self) -> bool {
+        SHRUNK.get() & self.bit() != 0
+    }
 }
 
 /// In the form `name=count`, which `broker/simulate` adds up.

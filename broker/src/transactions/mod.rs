@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use trift_config::broker::limits::{MAX_ID_BYTES, MAX_TRANSACTION_TIMEOUT};
 
 use participant::Entrance;
-pub(crate) use participant::{IsUnmarked, Marker, Protocol, Verify};
+pub(crate) use participant::{IsUnmarked, Marker, Protocol, Route, Verify};
 pub(crate) use shard::Summary;
 use shard::{Registration, TransactionShard, renewed};
 

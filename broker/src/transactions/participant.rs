@@ -41,6 +41,13 @@ impl Protocol {
     }
 }
 
+/// How a write has come.
+pub(crate) struct Route {
+    pub(crate) protocol: Protocol,
+    /// A later connection has a greater number.
+    pub(crate) connection: u64,
+}
+
 /// What the coordinator does about a partition that is not part of the transaction.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Entrance {
@@ -90,7 +97,7 @@ impl Transactions {
         &self,
         id: &str,
         producer: Producer,
-        (protocol, connection): (Protocol, u64),
+        Route { protocol, connection }: Route,
         partition: &Partition,
         append: impl FnOnce(Reign) -> F,
     ) -> Result<T, ErrorCode> {
