@@ -1,5 +1,5 @@
-//! The allocator asks for transparent huge pages, which speed a job up. A broker would only pay for them: each Raft
-//! group reserves over a mebibyte of queues that it barely touches, and huge pages make all of that resident.
+//! The allocator asks for transparent huge pages, which speed `trift run` up. A server would pay too much for them: each
+//! thread and each Raft group reserves memory that it barely touches, and huge pages make all of that resident.
 #![allow(unsafe_code)]
 
 /// Holds for the memory that the process touches from now on.

@@ -42,7 +42,7 @@ fn main() -> ExitCode {
             return ExitCode::from(USAGE_FAILURE);
         }
     };
-    huge_pages::allow(!matches!(cli.command, Command::Broker(_)));
+    huge_pages::allow(matches!(cli.command, Command::Run(_)));
     logging::start(cli.log_level, cli.log_format);
     let outcome = match cli.command {
         Command::Demo(args) => serve::demo(args),

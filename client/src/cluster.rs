@@ -11,7 +11,7 @@ use trift_config::listener::Security;
 use trift_trust::SettingError;
 use trift_trust::tls::{self, Proof};
 
-use crate::wire::Connection;
+use crate::wire::{CLIENT_ID, Connection};
 
 /// For commands, which may run over a slow link. A third of the time that `trift produce` gives a record.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,7 +23,7 @@ pub struct Cluster {
     /// For the requests that librdkafka does not make.
     pub(crate) tls: Option<Arc<rustls::ClientConfig>>,
     pub(crate) is_unhurried: bool,
-    answer_timeout: Duration,
+    pub(crate) answer_timeout: Duration,
 }
 
 impl Cluster {
@@ -67,7 +67,7 @@ impl Cluster {
         let (mut config, timeout_ms) = (ClientConfig::new(), self.answer_timeout.as_millis().to_string());
         config
             .set("bootstrap.servers", &self.servers)
-            .set("client.id", trift_config::broker::OWN_CLIENT_ID)
+            .set("client.id", CLIENT_ID)
             .set("socket.nagle.disable", "true")
             // A broker that is cut off or paused closes nothing, and clients look for its successor only once they give
             // up on it.

@@ -1,5 +1,5 @@
-//! Kafka access over librdkafka, with nothing that Apache Kafka lacks, and the commands that run a cluster of
-//! Trift's own brokers. Every call blocks.
+//! Kafka access, with nothing that Apache Kafka lacks, and the commands that run a cluster of Trift's own brokers.
+//! Every call blocks. A job's records go through `reader` and `transaction`, and most else through librdkafka.
 
 mod acls;
 mod admin;
@@ -8,6 +8,10 @@ mod cluster;
 mod consume;
 mod describe;
 mod events;
+#[cfg(test)]
+#[path = "../../fuzz/harness/mod.rs"]
+#[allow(dead_code, reason = "other crates use the rest")]
+mod fuzz;
 mod group_offsets;
 mod groups;
 mod inspect;
@@ -51,10 +55,11 @@ pub use operator::ClusterCommand;
 pub use position::Position;
 pub use produce::{Feed, InputFormat, Produce};
 pub use progress::{bytes_bar, count_bar};
-pub use reader::{Fetched, Headers, Message, Reader};
-pub use record::{Content, Header, StoredRecord, header_json, spelled};
+pub use reader::{Fetched, Message, Reader};
+pub use record::{Content, StoredRecord, header_json, spelled};
 pub use rest::{PROCESSORS_GROUP, Rest, find_processor};
 pub use scan::Scan;
 pub use topics::TopicCommand;
 pub use transaction::{OutRecord, Transaction, TransactionalWriter};
+pub use trift_records::{Header, Headers};
 pub use users::UserCommand;

@@ -5,9 +5,8 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::{Cluster, Context, Error, Result};
-use crate::wire::{Connection, Fields, Request, Verdict};
+use crate::wire::{Connection, FIND_COORDINATOR, Fields, Request, Verdict, address};
 
-const FIND_COORDINATOR: i16 = 10;
 const JOIN_GROUP: i16 = 11;
 const HEARTBEAT: i16 = 12;
 const LEAVE_GROUP: i16 = 13;
@@ -135,7 +134,7 @@ impl GroupMember {
     ) -> Result<Option<T>> {
         let action = format!("take part in group `{}`", self.group);
         let mut connection = self.coordinator.take().map_or_else(|| self.find_coordinator(&action), Ok)?;
-        connection.set_patience(patience).to(&action)?;
+        connection.set_patience(patience);
         let answer = connection.call(request, |fields| match (fields.i32()?, fields.i16()?) {
             (_throttle, 0) => read(fields).map(Ok),
             (_, code) => Some(Err(code)),
@@ -169,6 +168,6 @@ impl GroupMember {
             });
         }
         let (host, port) = found?;
-        open(&if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+        open(&address(&host, port))
     }
 }

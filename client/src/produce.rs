@@ -8,15 +8,16 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::message::OwnedHeaders;
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use serde_json::Value;
 use trift_config::job::MAX_INTERNAL_RECORD_BYTES;
+use trift_records::Header;
 
 use crate::admin::Admin;
 use crate::cluster::{Cluster, Context, Error, Result};
 use crate::persist::look_up;
-use crate::record::{Content, Header};
-use crate::transaction::OutRecord;
+use crate::record::Content;
 
 /// The largest record, spelled with JSON's longest escapes.
 const MAX_LINE_BYTES: usize = 6 * MAX_INTERNAL_RECORD_BYTES;
@@ -175,16 +176,20 @@ impl Produce {
     }
 
     fn send(&self, producer: &ThreadedProducer<Tally>, content: &Content, line: usize) -> Result<(), String> {
-        let record = OutRecord {
+        let add = |list: OwnedHeaders, (name, value): &Header| {
+            list.insert(rdkafka::message::Header { key: name, value: value.as_ref() })
+        };
+        let record = || BaseRecord {
             topic: &self.topic,
             partition: self.partition,
             key: content.key.as_deref(),
-            value: content.value.as_deref(),
-            timestamp_ms: content.timestamp_ms,
-            headers: &content.headers,
+            payload: content.value.as_deref(),
+            timestamp: content.timestamp_ms,
+            headers: (!content.headers.is_empty()).then(|| content.headers.iter().fold(OwnedHeaders::new(), add)),
+            delivery_opaque: line,
         };
         loop {
-            match producer.send(record.tagged(line)) {
+            match producer.send(record()) {
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
                     std::thread::sleep(Duration::from_millis(2))
                 }

@@ -3,12 +3,14 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value};
+use trift_records::Header;
 
 use crate::cluster::Partition;
 use crate::reader::Message;
 
-/// A name, and a value.
-pub type Header = (String, Option<Vec<u8>>);
+pub(crate) fn copied_header((name, value): (&[u8], Option<&[u8]>)) -> Header {
+    (String::from_utf8_lossy(name).into(), value.map(Vec::from))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredRecord {
@@ -38,7 +40,7 @@ impl StoredRecord {
             timestamp_ms: message.timestamp_ms(),
             key: message.key().map(Vec::from),
             value: message.value().map(Vec::from),
-            headers: message.headers().copied(),
+            headers: message.headers().map(copied_header).collect(),
         };
         Self { partition: partition.clone(), offset: message.offset(), content }
     }

@@ -9,9 +9,6 @@ use crate::listener::{ListenerSettings, Security};
 /// The user, and the listener, of a processor that runs in the broker's process.
 pub const OWN_PROCESSOR: &str = "trift-own-processor";
 
-/// The client id of Trift's own Kafka clients. The broker bounds what their fetches inflate to.
-pub const OWN_CLIENT_ID: &str = "trift";
-
 /// What one broker node is started with.
 #[derive(Clone, Debug)]
 pub struct BrokerSettings {

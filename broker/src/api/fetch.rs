@@ -8,7 +8,6 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::select_all;
 use tokio::time::{Instant, sleep_until};
-use trift_config::broker::OWN_CLIENT_ID;
 use trift_config::broker::limits::{MAX_FETCH_BYTES, OWN_BYTES};
 
 use super::{Api, Call, bounded_wait};
@@ -20,10 +19,6 @@ use crate::types::{Offset, Uuid};
 use crate::wire::{ErrorCode, Pieces, message};
 
 pub(crate) const API: Api = Api { key: 1, name: "Fetch", versions: 0..=17, flexible_from: 12 };
-
-/// librdkafka decompresses a whole response at once, and a megabyte can become a gigabyte. So that no producer can end
-/// a processor that way, a response to one inflates to this much, or has one compressed batch.
-const MAX_INFLATED_BYTES: usize = 32 << 20;
 
 message! {
     struct Request {
@@ -77,14 +72,14 @@ struct Fetch {
     sources: Vec<Source>,
     read_committed: bool,
     max_bytes: usize,
-    bounds_inflation: bool,
 }
 
 /// What one pass over the partitions found.
 struct Pass {
     results: Vec<PartitionResult>,
     bytes: usize,
-    inflated_bytes: usize,
+    /// What is left of the response's limit.
+    room: usize,
     /// Waiting cannot improve it: a partition has an error, or more than one pass can take.
     is_final: bool,
 }
@@ -127,8 +122,7 @@ pub(super) async fn handle(call: &Call<'_>, mut request: Request) -> Response {
         }
     }
     let max_bytes = MAX_FETCH_BYTES.min(request.max_bytes.max(0) as usize);
-    let bounds_inflation = call.client_id == OWN_CLIENT_ID;
-    let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes, bounds_inflation });
+    let fetch = Arc::new(Fetch { sources, read_committed: request.read_committed, max_bytes });
     let deadline = Instant::now() + bounded_wait(request.max_wait_ms);
     let Some(pass) = fetch.poll(call, request.min_bytes.max(0) as usize, deadline).await else {
         return Response { error: ErrorCode::KAFKA_STORAGE_ERROR, ..Default::default() };
@@ -206,12 +200,9 @@ impl Fetch {
         max_bytes: usize,
         read: impl Fn(&Partition, Range<Offset>, Budget) -> Option<Result<Records, ErrorCode>>,
     ) -> Option<Pass> {
-        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, inflated_bytes: 0, is_final: false };
+        let mut pass = Pass { results: Vec::with_capacity(bounds.len()), bytes: 0, room: max_bytes, is_final: false };
         for (source, bounds) in self.sources.iter().zip(bounds) {
-            let budget = Budget {
-                bytes: max_bytes.saturating_sub(pass.bytes).min(source.max_bytes()),
-                at_least_one: pass.bytes == 0,
-            };
+            let budget = Budget { bytes: pass.room.min(source.max_bytes()), at_least_one: pass.bytes == 0 };
             let found = match (&source.partition, *bounds) {
                 (&Err(code), _) | (_, Err(code)) => Err(code),
                 (_, Ok(bounds)) if self.unread(source, bounds).is_empty() => Ok((bounds, Default::default())),
@@ -227,24 +218,10 @@ impl Fetch {
         Some(pass)
     }
 
-    fn result(
-        &self,
-        source: &Source,
-        bounds: Bounds,
-        (mut batches, aborted): Records,
-        pass: &mut Pass,
-    ) -> PartitionResult {
-        if self.bounds_inflation {
-            let fitting = batches.iter().take_while(|batch| {
-                let is_first = pass.inflated_bytes == 0;
-                pass.inflated_bytes += batch.inflated_bound();
-                is_first || pass.inflated_bytes <= MAX_INFLATED_BYTES
-            });
-            let fitting = fitting.count();
-            batches.truncate(fitting);
-        }
+    fn result(&self, source: &Source, bounds: Bounds, (batches, aborted): Records, pass: &mut Pass) -> PartitionResult {
         let unread = self.unread(source, bounds);
-        pass.is_final |= batches.last().map_or(unread.start, Batch::end_offset) < unread.end;
+        let has_more = batches.last().map_or(unread.start, Batch::end_offset) < unread.end;
+        pass.is_final |= has_more;
         let aborted = self.read_committed.then(|| {
             let aborted = aborted.into_iter();
             aborted
@@ -253,6 +230,9 @@ impl Fetch {
         });
         let records = Pieces(batches.into_iter().map(Batch::into_bytes).collect());
         pass.bytes += records.bytes();
+        // A remnant that was too small for this partition would cost each of the others a read, mostly in vain.
+        let is_full = has_more && pass.room < source.max_bytes();
+        pass.room = if is_full { 0 } else { pass.room.saturating_sub(records.bytes()) };
         PartitionResult {
             index: source.query.index,
             high_watermark: bounds.committed,

@@ -2,15 +2,10 @@
 
 use std::ops::Range;
 
-use bytes::BufMut;
+use trift_records::{ABORT_KEY, COMMIT_KEY, Draft, Origin};
 
-use super::{Batch, CONTROL, MAGIC, NO_TIMESTAMP, TRANSACTIONAL, at};
-use crate::stored::checksum;
+use super::{Batch, CONTROL, NO_TIMESTAMP, TRANSACTIONAL};
 use crate::types::{Offset, Outcome, Producer, Term};
-
-/// A marker's key is a version and a type, of two bytes each.
-pub(super) const ABORT_KEY: &[u8] = &[0, 0, 0, 0];
-pub(super) const COMMIT_KEY: &[u8] = &[0, 0, 0, 1];
 
 /// An uncompressed batch whose records share one timestamp.
 pub(crate) struct BatchBuilder {
@@ -18,8 +13,7 @@ pub(crate) struct BatchBuilder {
     attributes: i16,
     producer: Producer,
     base_sequence: i32,
-    count: i32,
-    records: Vec<u8>,
+    draft: Draft,
 }
 
 impl BatchBuilder {
@@ -29,8 +23,7 @@ impl BatchBuilder {
             attributes: if transaction.is_some() { TRANSACTIONAL } else { 0 },
             producer: transaction.unwrap_or(Producer::ABSENT),
             base_sequence: -1,
-            count: 0,
-            records: Vec::new(),
+            draft: Draft::new(timestamp),
         }
     }
 
@@ -57,57 +50,21 @@ impl BatchBuilder {
     }
 
     pub(crate) fn push(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
-        let (attributes, timestamp_delta, header_count) = (0, 0, 0);
-        let mut record = vec![attributes, timestamp_delta];
-        put_varint(&mut record, self.count.into());
-        put_nullable_bytes(&mut record, key);
-        put_nullable_bytes(&mut record, value);
-        record.push(header_count);
-        put_nullable_bytes(&mut self.records, Some(&record));
-        self.count += 1;
+        self.draft.push(self.timestamp, [key, value], &[], usize::MAX);
     }
 
     pub(crate) fn size(&self) -> usize {
-        at::RECORDS + self.records.len()
+        self.draft.size()
     }
 
     pub(crate) fn finish(self) -> Batch {
-        let offset_count = self.count;
+        let offset_count = self.draft.count();
         self.spanning(offset_count)
     }
 
     fn spanning(self, offset_count: i32) -> Batch {
-        let mut bytes = Vec::with_capacity(self.size());
-        bytes.put_i64(0);
-        bytes.put_u32((self.size() - at::LEADER_EPOCH) as u32);
-        bytes.put_i32(0);
-        bytes.put_u8(MAGIC);
-        bytes.put_u32(0);
-        bytes.put_i16(self.attributes);
-        bytes.put_i32(offset_count - 1);
-        bytes.put_i64(self.timestamp);
-        bytes.put_i64(self.timestamp);
-        bytes.put_i64(self.producer.id);
-        bytes.put_i16(self.producer.epoch);
-        bytes.put_i32(self.base_sequence);
-        bytes.put_i32(self.count);
-        bytes.put_slice(&self.records);
-        let checksum = checksum(&bytes[at::ATTRIBUTES..]);
-        bytes[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
-        Batch::from_log(bytes.into(), self.timestamp).expect("the header was just written")
+        let Self { timestamp, attributes, producer, base_sequence, draft } = self;
+        let origin = Origin { attributes, producer_id: producer.id, producer_epoch: producer.epoch, base_sequence };
+        Batch::from_log(draft.finish(origin, offset_count).into(), timestamp).expect("the header was just written")
     }
-}
-
-fn put_varint(bytes: &mut Vec<u8>, value: i64) {
-    let mut zigzag = (value << 1 ^ value >> 63) as u64;
-    while zigzag >= 0x80 {
-        bytes.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    bytes.push(zigzag as u8);
-}
-
-fn put_nullable_bytes(bytes: &mut Vec<u8>, value: Option<&[u8]>) {
-    put_varint(bytes, value.map_or(-1, |value| value.len() as i64));
-    bytes.extend_from_slice(value.unwrap_or_default());
 }

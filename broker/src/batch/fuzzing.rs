@@ -24,7 +24,7 @@ fn theirs(batch: &Batch) -> Option<Vec<Seen>> {
     let (mut bytes, base) = (batch.clone().into_bytes().to_vec(), i64::from_be_bytes(batch.field(at::BASE_TIMESTAMP)));
     bytes[at::BASE_TIMESTAMP..at::MAX_TIMESTAMP].fill(0);
     let decompress = |bytes: &mut Bytes, _| {
-        Ok(Bytes::from(compression::decompress(batch.attributes() & CODEC_BITS, bytes).unwrap().into_owned()))
+        Ok(Bytes::from(decompress(batch.attributes() & CODEC_BITS, bytes).unwrap().into_owned()))
     };
     match RecordBatchDecoder::decode_with_custom_compression(&mut sealed(bytes), Some(decompress)) {
         Err(error) if error.is::<std::str::Utf8Error>() => None,

@@ -1,45 +1,24 @@
 //! Record batches in Kafka's message format 2. A batch is checked once, on arrival. Only compaction re-encodes it.
 
 mod builder;
-mod compression;
-mod records;
 mod thinning;
 
-use std::fmt;
+use std::borrow::Cow;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, de};
+use trift_config::broker::limits::MAX_DECOMPRESSED_BYTES;
+use trift_records::{
+    ABORT_KEY, CODEC_BITS, COMMIT_KEY, CONTROL, DELETE_HORIZON, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL, at,
+};
 
 pub(crate) use builder::BatchBuilder;
-pub(crate) use records::Record;
+pub(crate) use trift_records::Record;
 
 use crate::stored::checksum;
 use crate::types::{Offset, Outcome, Producer, Term};
 use crate::wire::{ErrorCode, Refusal};
-
-/// Where the fields of the header start.
-mod at {
-    pub(super) const LENGTH: usize = 8;
-    pub(super) const LEADER_EPOCH: usize = 12;
-    pub(super) const MAGIC: usize = 16;
-    pub(super) const CHECKSUM: usize = 17;
-    pub(super) const ATTRIBUTES: usize = 21;
-    pub(super) const LAST_OFFSET_DELTA: usize = 23;
-    pub(super) const BASE_TIMESTAMP: usize = 27;
-    pub(super) const MAX_TIMESTAMP: usize = 35;
-    pub(super) const PRODUCER_ID: usize = 43;
-    pub(super) const PRODUCER_EPOCH: usize = 51;
-    pub(super) const BASE_SEQUENCE: usize = 53;
-    pub(super) const RECORD_COUNT: usize = 57;
-    pub(super) const RECORDS: usize = 61;
-}
-
-const MAGIC: u8 = 2;
-const CODEC_BITS: i16 = 0x07;
-const LOG_APPEND_TIME: i16 = 0x08;
-const TRANSACTIONAL: i16 = 0x10;
-const CONTROL: i16 = 0x20;
-const DELETE_HORIZON: i16 = 0x40;
 
 /// The timestamp of what has none.
 pub(crate) const NO_TIMESTAMP: i64 = -1;
@@ -67,6 +46,13 @@ impl<'de> Deserialize<'de> for Batch {
 
 fn invalid(problem: &str) -> Refusal {
     ErrorCode::INVALID_RECORD.because(problem)
+}
+
+fn decompress(codec: i16, records: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+    trift_records::decompress(codec, records, MAX_DECOMPRESSED_BYTES).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => ErrorCode::MESSAGE_TOO_LARGE.because(error.to_string()),
+        _ => invalid(&error.to_string()),
+    })
 }
 
 /// With more keyless records than this, a refusal names none. It is librdkafka's default for a whole batch.
@@ -109,7 +95,7 @@ impl Batch {
             return Err(ErrorCode::UNSUPPORTED_FOR_MESSAGE_FORMAT.because(advice));
         }
         let mut batch = Self::from_log(bytes, NO_TIMESTAMP).ok_or_else(|| invalid("expected exactly one batch"))?;
-        if u32::from_be_bytes(batch.field(at::CHECKSUM)) != checksum(&batch.bytes[at::ATTRIBUTES..]) {
+        if batch.field(at::CHECKSUM) != trift_records::checksum_of(&batch.bytes) {
             return Err(ErrorCode::CORRUPT_MESSAGE.because("the batch's checksum does not match"));
         }
         batch.check_header()?;
@@ -176,8 +162,7 @@ impl Batch {
         let attributes = self.attributes() | LOG_APPEND_TIME;
         bytes[at::ATTRIBUTES..at::LAST_OFFSET_DELTA].copy_from_slice(&attributes.to_be_bytes());
         bytes[at::MAX_TIMESTAMP..at::PRODUCER_ID].copy_from_slice(&now_ms.to_be_bytes());
-        let checksum = checksum(&bytes[at::ATTRIBUTES..]);
-        bytes[at::CHECKSUM..at::ATTRIBUTES].copy_from_slice(&checksum.to_be_bytes());
+        trift_records::seal(&mut bytes);
         Self { max_timestamp: now_ms, bytes: bytes.into(), ..self }
     }
 
@@ -208,11 +193,6 @@ impl Batch {
 
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
-    }
-
-    /// The most that a reader needs to decompress it. Zero if it is not compressed.
-    pub(crate) fn inflated_bound(&self) -> usize {
-        compression::inflated_bound(self.attributes() & CODEC_BITS, &self.bytes[at::RECORDS..])
     }
 
     pub(crate) fn base_offset(&self) -> Offset {
@@ -260,9 +240,9 @@ impl Batch {
         if self.attributes() & CONTROL == 0 {
             return None;
         }
-        match records::split_first(&self.bytes[at::RECORDS..], 0)?.0.key? {
-            builder::ABORT_KEY => Some(Outcome::Abort),
-            builder::COMMIT_KEY => Some(Outcome::Commit),
+        match Record::split_first(&self.bytes[at::RECORDS..], 0)?.0.key? {
+            ABORT_KEY => Some(Outcome::Abort),
+            COMMIT_KEY => Some(Outcome::Commit),
             _ => None,
         }
     }
@@ -272,11 +252,11 @@ impl Batch {
         mut visit: impl FnMut(Record<'_>) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let base_timestamp = i64::from_be_bytes(self.field(at::BASE_TIMESTAMP));
-        let plain = compression::decompress(self.attributes() & CODEC_BITS, &self.bytes[at::RECORDS..])?;
+        let plain = decompress(self.attributes() & CODEC_BITS, &self.bytes[at::RECORDS..])?;
         let mut unread = plain.as_ref();
         while !unread.is_empty() {
             let (record, rest) =
-                records::split_first(unread, base_timestamp).ok_or_else(|| invalid("a record is malformed"))?;
+                Record::split_first(unread, base_timestamp).ok_or_else(|| invalid("a record is malformed"))?;
             visit(self.timed(record))?;
             unread = rest;
         }

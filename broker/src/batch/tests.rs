@@ -62,17 +62,9 @@ pub(crate) fn compressed(batch: Batch, setting: usize) -> Batch {
 }
 
 #[test]
-fn what_a_batch_inflates_to_is_bounded_without_decompressing_it() {
-    let noise = Vec::from_iter((0..100_000_u32).flat_map(|word| checksum(&word.to_le_bytes()).to_le_bytes()));
-    for plain in [vec![1], vec![0; 3 << 20], b"ab".repeat(300_000), noise] {
-        for (codec, bytes) in compressions(&plain).into_iter().chain([(4, zstd::bulk::compress(&plain, 3).unwrap())]) {
-            let bound = compression::inflated_bound(codec.into(), &bytes);
-            let slack = if matches!(codec, 2 | 3) { 255 * bytes.len() } else { 128 << 10 };
-            assert!((plain.len()..=plain.len() + slack).contains(&bound), "{bound} for {} in {codec}", plain.len());
-        }
-    }
+fn a_second_gzip_member_is_refused() {
     let (_, member) = &compressions(b"twice")[0];
-    assert!(compression::decompress(1, &member.repeat(2)).is_err());
+    assert!(decompress(1, &member.repeat(2)).is_err());
 }
 
 /// `plain` under every codec, with each codec's number.
@@ -108,9 +100,9 @@ fn every_codec_is_read() {
 #[test]
 fn decompression_stops_at_its_limit() {
     for (codec, bomb) in compressions(&[0; 10_000]) {
-        let within = |limit| compression::decompress_within(codec.into(), &bomb, limit).map(|plain| plain.len());
-        assert_eq!(within(10_000), Ok(10_000));
-        assert_eq!(within(9_999).unwrap_err().code, ErrorCode::MESSAGE_TOO_LARGE);
+        let within = |limit| trift_records::decompress(codec.into(), &bomb, limit).map(|plain| plain.len());
+        assert_eq!(within(10_000).unwrap(), 10_000);
+        assert_eq!(within(9_999).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
     }
 }
 
@@ -157,7 +149,7 @@ fn lz4_must_be_one_whole_frame_of_independent_blocks() {
         encoder.write_all(b"records").unwrap();
         encoder.finish().unwrap()
     };
-    let is_read = |bytes: &[u8]| compression::decompress(3, bytes).is_ok_and(|plain| *plain == *b"records");
+    let is_read = |bytes: &[u8]| decompress(3, bytes).is_ok_and(|plain| *plain == *b"records");
     let sound = frame(FrameInfo::new());
     let (blocks, end_mark) = sound.split_at(sound.len() - 4);
     assert!(is_read(&sound));
@@ -230,7 +222,7 @@ fn a_thinned_batch_keeps_its_codec_and_offsets_and_passes_another_decoder() {
         assert_eq!((thinned.base_offset(), thinned.end_offset()), (Offset(10), Offset(14)));
         assert_eq!((thinned.attributes(), thinned.max_timestamp()), (batch.attributes(), 1000));
         let decompress = |bytes: &mut Bytes, _| {
-            Ok(Bytes::from(compression::decompress(batch.attributes() & CODEC_BITS, bytes).unwrap().into_owned()))
+            Ok(Bytes::from(decompress(batch.attributes() & CODEC_BITS, bytes).unwrap().into_owned()))
         };
         let decoded = RecordBatchDecoder::decode_with_custom_compression(&mut thinned.into_bytes(), Some(decompress));
         let found = decoded.unwrap().records.into_iter().map(|record| (record.offset, record.value.unwrap()));

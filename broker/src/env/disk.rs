@@ -155,9 +155,10 @@ impl File for fs::File {
 
     fn read_at(&mut self, position: u64, length: usize) -> io::Result<Vec<u8>> {
         self.seek(SeekFrom::Start(position))?;
-        let mut bytes = vec![0; length];
-        self.read_exact(&mut bytes)?;
-        Ok(bytes)
+        // Unlike `read_exact`, this needs no zeroed memory.
+        let mut bytes = Vec::with_capacity(length);
+        let read = self.take(length as u64).read_to_end(&mut bytes)?;
+        if read == length { Ok(bytes) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
 
     fn write_at(&mut self, position: u64, parts: &[&[u8]]) -> io::Result<()> {

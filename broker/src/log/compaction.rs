@@ -3,12 +3,13 @@
 //! Segments are replaced oldest first, so a tombstone or a marker never goes while what it cancels is still there.
 //! When to compact is decided elsewhere.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use hashbrown::HashTable;
+use siphasher::sip128::SipHasher13;
 use trift_config::broker::limits::MIN_DISK_RESERVE_BYTES;
 
 use super::files::Files;
@@ -46,20 +47,29 @@ impl Rules {
 
 /// The latest offset of each key below `end`. Keys are held as 128-bit hashes under a secret seed, so that their
 /// size does not matter and nobody can make two collide.
-#[derive(Default)]
 struct Latest {
-    seeds: [RandomState; 2],
-    offsets: HashMap<[u64; 2], Offset>,
+    hasher: SipHasher13,
+    offsets: HashTable<([u64; 2], Offset)>,
     end: Offset,
 }
 
 impl Latest {
+    fn new(end: Offset) -> Self {
+        Self { hasher: SipHasher13::new_with_key(&rand::random()), offsets: HashTable::new(), end }
+    }
+
     fn hash(&self, key: &[u8]) -> [u64; 2] {
-        self.seeds.each_ref().map(|seed| seed.hash_one(key))
+        self.hasher.hash(key).as_u64().into()
+    }
+
+    fn note(&mut self, key: &[u8], offset: Offset) {
+        let hash = self.hash(key);
+        self.offsets.entry(hash[0], |(other, _)| *other == hash, |(other, _)| other[0]).insert((hash, offset));
     }
 
     fn supersedes(&self, key: &[u8], offset: Offset) -> bool {
-        self.offsets.get(&self.hash(key)).is_some_and(|latest| *latest > offset)
+        let hash = self.hash(key);
+        self.offsets.find(hash[0], |(other, _)| *other == hash).is_some_and(|(_, latest)| *latest > offset)
     }
 }
 
@@ -129,7 +139,7 @@ fn unreadable(segment: &Segment, batch: &Batch) -> io::Error {
 
 impl<'a> Pass<'a> {
     fn new(files: &'a Files, rules: &'a Rules, segments: &[Arc<Segment>], clean_end: Offset) -> io::Result<Self> {
-        let mut latest = Latest { end: clean_end, ..Latest::default() };
+        let mut latest = Latest::new(clean_end);
         for segment in segments.iter().filter(|segment| segment.extent().end.offset > clean_end) {
             let mut full_at = None;
             let is_whole = walk(files, segment, |Stored { batch, .. }| {
@@ -140,7 +150,7 @@ impl<'a> Pass<'a> {
                     let offset = batch.base_offset() + record.offset_delta;
                     if let Some(key) = record.key.filter(|_| offset >= clean_end && full_at.is_none()) {
                         if latest.offsets.len() < rules.max_keys {
-                            latest.offsets.insert(latest.hash(key), offset);
+                            latest.note(key, offset);
                         } else {
                             full_at = Some(offset);
                         }

@@ -124,6 +124,7 @@ pub(super) fn shrink_some_thresholds() {
 }
 
 /// The constants that `shrinkable!` marks.
+#[derive(Clone, Copy)]
 #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
 pub(crate) enum Threshold {
     CATCHING_UP_BYTES,

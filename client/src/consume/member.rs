@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rdkafka::bindings as native;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -15,7 +16,6 @@ use super::{Consume, FETCH_RECORDS, TICK};
 use crate::cluster::{Cluster, Context, Partition, Result};
 use crate::groups::check_not_ours;
 use crate::position::Position;
-use crate::reader::Headers;
 use crate::record::{Content, StoredRecord};
 
 /// The assigned partitions whose end has not been met. `None` between assignments.
@@ -105,7 +105,25 @@ fn stored(message: &BorrowedMessage<'_>) -> StoredRecord {
         timestamp_ms: message.timestamp().to_millis(),
         key: message.key().map(Vec::from),
         value: message.payload().map(Vec::from),
-        headers: Headers::of(message).copied(),
+        headers: headers_of(message),
     };
     StoredRecord { partition: Partition::new(message.topic(), message.partition()), offset: message.offset(), content }
+}
+
+/// The wrapper's own way panics on a name that is not UTF-8.
+#[allow(unsafe_code)]
+fn headers_of(message: &BorrowedMessage<'_>) -> Vec<crate::Header> {
+    use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as FOUND;
+    let (mut list, mut headers) = (std::ptr::null_mut(), Vec::new());
+    let (mut name, mut value, mut len) = (std::ptr::null(), std::ptr::null(), 0);
+    // SAFETY: the message owns the list, the name and the `len` bytes that the calls point to, and outlives their use.
+    unsafe {
+        let has_list = native::rd_kafka_message_headers(message.ptr(), &mut list) == FOUND;
+        while has_list && native::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut len) == FOUND
+        {
+            let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), len));
+            headers.push(crate::record::copied_header((std::ffi::CStr::from_ptr(name).to_bytes(), value)));
+        }
+    }
+    headers
 }

@@ -94,7 +94,7 @@ mod tests {
         std::thread::spawn(move || {
             for reply in replies {
                 let (mut stream, _) = listener.accept().unwrap();
-                stream.read_exact(&mut wire::request(Action::Status).frame()).unwrap();
+                stream.read_exact(&mut wire::request(Action::Status).frame().to_vec()).unwrap();
                 stream.write_all(&reply).unwrap();
             }
         });

@@ -1,28 +1,29 @@
 //! Writes a request's fields and reads an answer's, in Kafka's plain or flexible encoding.
 
-use super::Verdict;
+use super::{CLIENT_ID, Verdict};
 
-/// A connection carries one request at a time.
+/// Answers come in the order of their requests, and a connection that has missed one is not used again.
 const CORRELATION_ID: i32 = 1;
-const CLIENT_ID: &[u8] = b"\0\x05trift";
 
 pub(crate) struct Request {
+    /// The frame, whose length is kept current.
     bytes: Vec<u8>,
     is_flexible: bool,
 }
 
 impl Request {
     pub(crate) fn plain(key: i16, version: i16) -> Self {
-        let bytes = [&key.to_be_bytes()[..], &version.to_be_bytes(), &CORRELATION_ID.to_be_bytes(), CLIENT_ID].concat();
-        Self { bytes, is_flexible: false }
+        Self { bytes: vec![0; 4], is_flexible: false }.i16(key).i16(version).i32(CORRELATION_ID).string(CLIENT_ID)
     }
 
     pub(crate) fn flexible(key: i16, version: i16) -> Self {
         Self { is_flexible: true, ..Self::plain(key, version) }.end()
     }
 
-    fn raw(mut self, bytes: &[u8]) -> Self {
-        self.bytes.extend(bytes);
+    pub(crate) fn raw(mut self, bytes: &[u8]) -> Self {
+        self.bytes.extend_from_slice(bytes);
+        let length = self.bytes.len() as i32 - 4;
+        self.bytes[..4].copy_from_slice(&length.to_be_bytes());
         self
     }
 
@@ -67,21 +68,24 @@ impl Request {
         counted.raw(value.unwrap_or_default().as_bytes())
     }
 
-    /// Ends a structure of a flexible request.
+    /// Ends a structure, if the request is flexible.
     pub(crate) fn end(self) -> Self {
-        self.raw(&[0])
+        if self.is_flexible { self.raw(&[0]) } else { self }
     }
 
-    pub(crate) fn frame(&self) -> Vec<u8> {
-        [&(self.bytes.len() as i32).to_be_bytes()[..], &self.bytes].concat()
+    /// An array of structures.
+    pub(crate) fn list<T>(self, items: impl ExactSizeIterator<Item = T>, item: impl Fn(Self, T) -> Self) -> Self {
+        let count = items.len() as i32;
+        items.fold(self.count(count), |request, next| item(request, next).end())
+    }
+
+    pub(crate) fn frame(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// The fields of a frame without its length, if it answers this request.
     pub(crate) fn answer<'a>(&self, frame: &'a [u8]) -> Option<Fields<'a>> {
-        let mut fields = Fields { rest: frame, is_flexible: self.is_flexible };
-        fields.i32().filter(|id| *id == CORRELATION_ID)?;
-        fields.end()?;
-        Some(fields)
+        Fields::of_answer(frame, self.is_flexible)
     }
 }
 
@@ -96,7 +100,14 @@ impl<'a> Fields<'a> {
         Self { rest: bytes, is_flexible: false }
     }
 
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub(crate) fn of_answer(frame: &'a [u8], is_flexible: bool) -> Option<Self> {
+        let mut fields = Self { rest: frame, is_flexible };
+        fields.i32().filter(|id| *id == CORRELATION_ID)?;
+        fields.end()?;
+        Some(fields)
+    }
+
+    pub(crate) fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.rest.split_off(..N)?.try_into().ok()
     }
 
@@ -138,6 +149,11 @@ impl<'a> Fields<'a> {
 
     pub(crate) fn bytes(&mut self) -> Option<&'a [u8]> {
         self.count().and_then(|length| self.slice(length))
+    }
+
+    /// None are the same as no bytes.
+    pub(crate) fn nullable_bytes(&mut self) -> Option<&'a [u8]> {
+        self.count().and_then(|length| self.slice(length.max(0)))
     }
 
     pub(crate) fn nullable_string(&mut self) -> Option<Option<String>> {

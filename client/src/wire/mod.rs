@@ -1,12 +1,68 @@
-//! A small client of Kafka's protocol, for the few requests that the wrapper of librdkafka does not offer.
+//! A small client of Kafka's protocol: for a job's records, and for requests that librdkafka's wrapper does not offer.
 
 mod connection;
+mod directory;
 mod fields;
 
-pub(crate) use connection::Connection;
+pub(crate) use connection::{Connection, unreadable};
+pub(crate) use directory::{Directory, Leader, TopicId, TopicRoutes};
 pub(crate) use fields::{Fields, Request};
 
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+
 use crate::cluster::{Context, Result};
+
+pub(crate) const CLIENT_ID: &str = "trift";
+
+const METADATA: i16 = 3;
+pub(crate) const FIND_COORDINATOR: i16 = 10;
+
+/// Kafka's error codes, as far as they are told apart.
+pub(crate) mod code {
+    pub(crate) const NONE: i16 = 0;
+    pub(crate) const OFFSET_OUT_OF_RANGE: i16 = 1;
+    pub(crate) const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
+    pub(crate) const DUPLICATE_SEQUENCE_NUMBER: i16 = 46;
+    pub(crate) const CONCURRENT_TRANSACTIONS: i16 = 51;
+    pub(crate) const OPERATION_NOT_ATTEMPTED: i16 = 55;
+
+    /// Whether the same request may succeed later, or on another broker.
+    pub(crate) fn is_passing(code: i16) -> bool {
+        use rdkafka::types::RDKafkaErrorCode::*;
+        super::known(code).is_some_and(|known| {
+            matches!(
+                known,
+                UnknownTopicOrPartition
+                    | UnknownTopicId
+                    | InconsistentTopicId
+                    | LeaderNotAvailable
+                    | NotLeaderForPartition
+                    | FencedLeaderEpoch
+                    | UnknownLeaderEpoch
+                    | OffsetNotAvailable
+                    | RequestTimedOut
+                    | BrokerNotAvailable
+                    | ReplicaNotAvailable
+                    | NetworkException
+                    | KafkaStorageError
+                    | NotEnoughReplicas
+                    | NotEnoughReplicasAfterAppend
+                    | CoordinatorLoadInProgress
+                    | CoordinatorNotAvailable
+                    | NotCoordinator
+                    | ConcurrentTransactions
+            )
+        })
+    }
+
+    pub(crate) fn explain(code: i16) -> String {
+        super::known(code).map_or_else(|| format!("the broker gave error {code}"), |known| known.to_string())
+    }
+}
+
+fn known(code: i16) -> Option<RDKafkaErrorCode> {
+    RDKafkaRespErr::try_from(i32::from(code)).ok().map(RDKafkaErrorCode::from)
+}
 
 pub(crate) fn address(host: &str, port: i32) -> String {
     if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
@@ -17,14 +73,10 @@ pub(crate) struct Verdict(pub(crate) i16, pub(crate) Option<String>);
 
 impl Verdict {
     pub(crate) fn check(self) -> Result<(), String> {
-        use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
         match self {
             Self(0, _) => Ok(()),
             Self(_, Some(message)) if !message.is_empty() => Err(message),
-            Self(code, _) => Err(match RDKafkaRespErr::try_from(i32::from(code)) {
-                Ok(known) => RDKafkaErrorCode::from(known).to_string(),
-                Err(_) => format!("the broker gave error {code}"),
-            }),
+            Self(code, _) => Err(code::explain(code)),
         }
     }
 }

@@ -16,11 +16,13 @@ mod key_table;
 mod open_windows;
 mod operators;
 mod pace;
+mod packed;
 mod progress;
 mod reshard;
 mod shard;
 mod shuffle;
 mod state;
+mod stored_keys;
 #[cfg(test)]
 mod tests;
 

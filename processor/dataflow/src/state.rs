@@ -57,24 +57,51 @@ impl Keyspace {
 #[derive(Debug, Default)]
 pub struct Changes {
     bytes: Vec<u8>,
-    /// Where each key ends, and where its value does, if it has one.
-    ends: Vec<(usize, Option<usize>)>,
+    entries: Vec<Change>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Change {
+    key_len: u32,
+    /// `None` for a deletion.
+    value_len: Option<u32>,
+    is_creation: bool,
 }
 
 impl Changes {
     /// `None` deletes the key.
     pub fn write(&mut self, key_group: u8, keyspace: Keyspace, key: &[u8], value: Option<&[u8]>) {
-        self.bytes.push(key_group);
-        self.bytes.extend_from_slice(keyspace.prefix());
-        self.push(key, value);
+        self.write_parts(&[&[key_group], keyspace.prefix(), key], value, false);
+    }
+
+    /// `is_creation` promises that the store lacks the key.
+    #[inline]
+    pub(crate) fn write_parts(&mut self, key: &[&[u8]], value: Option<&[u8]>, is_creation: bool) {
+        let start = self.bytes.len();
+        key.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        let key_len = (self.bytes.len() - start) as u32;
+        self.bytes.extend_from_slice(value.unwrap_or_default());
+        self.entries.push(Change { key_len, value_len: value.map(|value| value.len() as u32), is_creation });
     }
 
     /// Adds a record that was read from a changelog.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
-        self.bytes.extend_from_slice(key);
-        let key_end = self.bytes.len();
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.ends.push((key_end, value.map(|_| self.bytes.len())));
+        self.write_parts(&[key], value, false);
+    }
+
+    /// The same changes, with `suffix` after every value.
+    pub fn with_suffix(&self, suffix: &[u8]) -> Self {
+        let (mut bytes, mut entries) =
+            (Vec::with_capacity(self.bytes() + self.len() * suffix.len()), self.entries.clone());
+        let mut rest = self.bytes.as_slice();
+        for Change { key_len, value_len, .. } in &mut entries {
+            bytes.extend_from_slice(rest.split_off(..(*key_len + value_len.unwrap_or(0)) as usize).unwrap_or_default());
+            if let Some(len) = value_len {
+                bytes.extend_from_slice(suffix);
+                *len += suffix.len() as u32;
+            }
+        }
+        Self { bytes, entries }
     }
 
     pub(crate) fn write_keyed(&mut self, keyspace: Keyspace, key: &[u8], value: Option<&[u8]>) {
@@ -87,21 +114,25 @@ impl Changes {
     }
 
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.entries.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+        self.entries.is_empty()
     }
 
     /// Changelog keys and their values, in the order of writing.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
-        let mut start = 0;
-        self.ends.iter().map(move |&(key_end, value_end)| {
-            let key = &self.bytes[start..key_end];
-            start = value_end.unwrap_or(key_end);
-            (key, value_end.map(|end| &self.bytes[key_end..end]))
+        let mut rest = self.bytes.as_slice();
+        self.entries.iter().map(move |change| {
+            let mut take = |len: u32| rest.split_off(..len as usize).unwrap_or_default();
+            (take(change.key_len), change.value_len.map(take))
         })
+    }
+
+    /// For each change, whether the store is known to lack its key. A changelog does not say so.
+    pub fn creations(&self) -> impl Iterator<Item = bool> {
+        self.entries.iter().map(|change| change.is_creation)
     }
 }
 

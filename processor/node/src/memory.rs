@@ -17,11 +17,12 @@ pub(crate) struct Budget {
 #[derive(Clone, Copy)]
 pub(crate) struct Share {
     pub(crate) operator_caches: usize,
-    /// For commits that are not on disk yet, and as much again for fjall's memtable.
+    /// For commits that are not on disk yet, and as much again for fjall's memtable. With the caches it should hold
+    /// the rows of two steps, which is how long most wait for a watermark.
     pub(crate) unsaved: usize,
     /// For all its readers.
     pub(crate) fetched: usize,
-    /// What a step has yet to write. Its records take many times that while they are on their way.
+    /// What a step has yet to write. Its records take several times that while they are on their way.
     pub(crate) step: usize,
 }
 
@@ -49,10 +50,10 @@ impl Budget {
     pub(crate) fn share(&self) -> Share {
         let bytes = (self.bytes - self.block_cache()) / self.shards.load(Ordering::Relaxed);
         Share {
-            operator_caches: bytes / 8,
-            unsaved: (bytes / 12).min(32 * MIB),
-            fetched: bytes / 4,
-            step: (bytes / 64).clamp(MIB / 4, 32 * MIB),
+            operator_caches: bytes / 5,
+            unsaved: (bytes / 10).min(96 * MIB),
+            fetched: bytes / 8,
+            step: (bytes / 28).clamp(MIB / 4, 32 * MIB),
         }
     }
 }

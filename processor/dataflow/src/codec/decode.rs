@@ -37,7 +37,13 @@ impl RowDecoder {
     }
 
     pub fn decode<'a>(mut self, rows: impl IntoIterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
-        rows.into_iter().try_for_each(|row| self.push(row))?;
+        let mut rows = rows.into_iter();
+        for column in &mut self.columns {
+            if let Values::Long(values) = &mut column.values {
+                values.reserve(rows.size_hint().0);
+            }
+        }
+        rows.try_for_each(|row| self.push(row))?;
         self.finish()
     }
 }
@@ -50,9 +56,21 @@ struct Column {
 
 enum Values {
     Boolean(BooleanBufferBuilder),
-    Fixed { width: usize, float: bool, bytes: MutableBuffer },
-    Bytes { ends: Vec<i32>, bytes: Vec<u8> },
-    List { ends: Vec<i32>, elements: Box<Column> },
+    /// The commonest of the fixed widths.
+    Long(Vec<i64>),
+    Fixed {
+        width: usize,
+        float: bool,
+        bytes: MutableBuffer,
+    },
+    Bytes {
+        ends: Vec<i32>,
+        bytes: Vec<u8>,
+    },
+    List {
+        ends: Vec<i32>,
+        elements: Box<Column>,
+    },
     Struct(Vec<Column>),
 }
 
@@ -61,6 +79,7 @@ impl Column {
         let values = match data_type {
             DataType::Null => Values::Struct(Vec::new()),
             DataType::Boolean => Values::Boolean(BooleanBufferBuilder::new(0)),
+            DataType::Int64 | DataType::Timestamp(..) => Values::Long(Vec::new()),
             DataType::Utf8 | DataType::Binary => Values::Bytes { ends: vec![0], bytes: Vec::new() },
             DataType::List(element) | DataType::Map(element, _) => {
                 Values::List { ends: vec![0], elements: Box::new(Self::new(element.data_type())?) }
@@ -76,7 +95,20 @@ impl Column {
         Ok(Self { data_type: data_type.clone(), nulls: NullBufferBuilder::new(0), values })
     }
 
+    #[inline(always)]
     fn read(&mut self, row: &mut &[u8]) -> Option<()> {
+        let (Values::Long(values), Some(([PRESENT, bytes @ ..], rest))) =
+            (&mut self.values, row.split_first_chunk::<9>())
+        else {
+            return self.read_any(row);
+        };
+        values.push(i64::from_be_bytes(*bytes) ^ i64::MIN);
+        self.nulls.append_non_null();
+        *row = rest;
+        Some(())
+    }
+
+    fn read_any(&mut self, row: &mut &[u8]) -> Option<()> {
         if !flag(row)? {
             self.push_null();
             return Some(());
@@ -84,6 +116,8 @@ impl Column {
         self.nulls.append_non_null();
         match &mut self.values {
             Values::Boolean(values) => values.append(flag(row)?),
+            // It is cut short.
+            Values::Long(_) => return None,
             Values::Fixed { width, float, bytes } => {
                 let start = bytes.len();
                 bytes.extend_from_slice(row.split_off(..*width)?);
@@ -124,6 +158,7 @@ impl Column {
         self.nulls.append_null();
         match &mut self.values {
             Values::Boolean(values) => values.append(false),
+            Values::Long(values) => values.push(0),
             Values::Fixed { width, bytes, .. } => bytes.extend_zeros(*width),
             Values::Bytes { ends, .. } | Values::List { ends, .. } => ends.push(ends[ends.len() - 1]),
             Values::Struct(fields) => fields.iter_mut().for_each(Self::push_null),
@@ -137,6 +172,7 @@ impl Column {
         }
         let (buffers, children) = match self.values {
             Values::Boolean(mut values) => (vec![values.finish().into_inner()], Vec::new()),
+            Values::Long(values) => (vec![Buffer::from_vec(values)], Vec::new()),
             Values::Fixed { bytes, .. } => (vec![bytes.into()], Vec::new()),
             Values::Bytes { ends, bytes } => (vec![Buffer::from_vec(ends), Buffer::from_vec(bytes)], Vec::new()),
             Values::List { ends, elements } => (vec![Buffer::from_vec(ends)], vec![*elements]),

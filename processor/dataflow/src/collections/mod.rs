@@ -3,62 +3,70 @@
 //! Each entry is a record of the store: `section (1 byte), key, part, name`, in its key's group. So a change costs the
 //! same in a collection of any size, and only as much of one is read as is asked for.
 
+mod cache;
+mod leaf;
 mod sorted;
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry as Slot;
+use foldhash::HashSet;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashMap;
-
-use self::sorted::Entry;
+use self::cache::{Cache, Cached, Prefix};
+use self::leaf::{Mark, SLOT_BYTES};
 pub(crate) use self::sorted::Sorted;
 use crate::error::Result;
+use crate::packed::Packed;
 use crate::shuffle::key_group;
 use crate::state::{Backing, Changes};
+use crate::stored_keys::StoredKeys;
 
 /// Entries read from the store at once.
 const PAGE: usize = if cfg!(test) { 2 } else { 256 };
 /// What later pages of a whole collection aim at.
 const PAGE_BYTES: usize = 8 << 20;
+/// More sections share their places in `Collections::last_opened`.
+const USUAL_SECTIONS: usize = 16;
+
+const AS_STORED: Mark = Mark { is_stored: true, is_changed: false };
 
 pub(crate) struct Collections {
-    cached: HashMap<Vec<u8>, Cached, RandomState>,
-    /// Nothing is stored that is not cached.
-    is_complete: bool,
+    cache: Cache,
+    /// The collections that the store may have beyond the cache.
+    stored: StoredKeys,
+    /// A place for each section. It is likely to be opened again, so it stays even if it is empty.
+    last_opened: [usize; USUAL_SECTIONS],
     ledger: Ledger,
-    sought: Vec<u8>,
-}
-
-struct Cached {
-    entries: Sorted,
-    /// The store may have entries from this name on that are not cached.
-    unread: Option<Box<[u8]>>,
 }
 
 struct Ledger {
     backing: Backing,
-    /// What this step has changed, by store key. Empty without a store.
-    written: BTreeMap<Vec<u8>, Write>,
+    /// The entries that this step has touched, and their names. Empty without a store.
+    journal: Vec<Touch>,
+    names: Packed,
+    /// The store keys that this step has removed from what is unread, and that a read must not bring back.
+    removed: HashSet<Vec<u8>>,
     written_bytes: usize,
     cached_bytes: usize,
-    /// Of the collection that was opened last.
-    prefix: Vec<u8>,
-    left_empty: bool,
 }
 
-struct Write {
+struct Touch {
+    place: u32,
     key_group: u8,
-    value: Option<Vec<u8>>,
-    may_be_stored: bool,
+    kind: TouchKind,
+}
+
+/// An entry's first touch in a step tells whether the store has it. One that comes and goes is never written.
+#[derive(Clone, Copy, PartialEq)]
+enum TouchKind {
+    Creation,
+    Update,
+    Deletion,
 }
 
 impl Collections {
     pub(crate) fn new(backing: Backing) -> Result<Self> {
-        let is_complete = backing.scan(&[], &[], 1)?.is_empty();
-        let (written, prefix) = Default::default();
-        let ledger = Ledger { backing, written, written_bytes: 0, cached_bytes: 0, prefix, left_empty: false };
-        Ok(Self { cached: HashMap::default(), is_complete, ledger, sought: Vec::new() })
+        let stored = StoredKeys::new(backing.scan(&[], &[], 1)?.is_empty());
+        let (journal, names, removed) = Default::default();
+        let ledger = Ledger { backing, journal, names, removed, written_bytes: 0, cached_bytes: 0 };
+        Ok(Self { cache: Cache::default(), stored, last_opened: [usize::MAX; USUAL_SECTIONS], ledger })
     }
 
     pub(crate) fn backing(&self) -> &Backing {
@@ -66,57 +74,85 @@ impl Collections {
     }
 
     /// A key's collection in a section. A name in it may take 2 KiB, and more if the key leaves room.
+    #[inline]
     pub(crate) fn open(&mut self, section: u8, key: &[u8]) -> Collection<'_> {
         self.open_part(section, key, &[])
     }
 
     /// One of several collections of a key. Within a section, no part may begin with another.
+    #[inline]
     pub(crate) fn open_part(&mut self, section: u8, key: &[u8], part: &[u8]) -> Collection<'_> {
-        let Self { cached, is_complete, ledger, .. } = self;
-        if std::mem::take(&mut ledger.left_empty) && *is_complete {
-            cached.remove(ledger.prefix.as_slice());
-            ledger.cached_bytes -= ledger.collection_bytes();
+        let (prefix, last) = (Prefix(section, key, part), usize::from(section) % USUAL_SECTIONS);
+        if !self.cache.is_at(self.last_opened[last], prefix) {
+            self.drop_if_empty(self.last_opened[last]);
+            self.last_opened[last] = self.place_of(prefix);
         }
-        ledger.prefix.clear();
-        ledger.prefix.push(section);
-        ledger.prefix.extend_from_slice(key);
-        ledger.prefix.extend_from_slice(part);
-        let added_bytes = ledger.collection_bytes();
-        let cached = cached.entry_ref(ledger.prefix.as_slice()).or_insert_with(|| {
-            ledger.cached_bytes += added_bytes;
-            Cached { entries: Sorted::default(), unread: (!*is_complete).then(Box::default) }
-        });
-        ledger.left_empty = cached.entries.is_empty();
-        let key_group = if ledger.backing.is_durable() { key_group(key) } else { 0 };
-        Collection { cached, ledger, key_group }
+        let place = self.last_opened[last];
+        let cached = &mut self.cache.places[place];
+        Collection { key_group: cached.key_group, cached, place, ledger: &mut self.ledger }
+    }
+
+    fn place_of(&mut self, prefix: Prefix<'_>) -> usize {
+        self.cache.find(prefix).unwrap_or_else(|hash| {
+            let place = self.cache.add(prefix, hash);
+            let cached = &mut self.cache.places[place];
+            cached.unread = self.stored.may_have(hash).then(Box::default);
+            cached.key_group = if self.ledger.backing.is_durable() { key_group(prefix.1) } else { 0 };
+            self.ledger.cached_bytes += cached.memory_bytes();
+            place
+        })
+    }
+
+    /// An empty collection stays if it spares a search of the store.
+    fn drop_if_empty(&mut self, place: usize) {
+        if let Some(cached) = self.cache.places.get(place)
+            && cached.entries.is_empty()
+            && !(cached.is_in_journal || cached.prefix.is_empty() || self.stored.may_have(cached.hash))
+        {
+            self.ledger.cached_bytes -= cached.memory_bytes();
+            self.cache.remove(place);
+        }
     }
 
     /// All of a key's collection in a section. Unlike opening it, this costs nothing for a key that has none.
     pub(crate) fn read(&mut self, section: u8, key: &[u8]) -> Result<&Sorted> {
         static NONE: Sorted = Sorted::new();
-        if !self.is_complete {
-            self.open(section, key).all()?;
-        }
-        Ok(self.find(section, key).map_or(&NONE, |cached| &cached.entries))
+        let place = match self.cache.find(Prefix(section, key, &[])) {
+            Ok(place) if self.cache.places[place].unread.is_none() => place,
+            Err(hash) if !self.stored.may_have(hash) => return Ok(&NONE),
+            _ => {
+                let mut collection = self.open(section, key);
+                collection.all()?;
+                collection.place
+            }
+        };
+        Ok(&self.cache.places[place].entries)
     }
 
     /// Whether the cache alone shows that a collection has no entries.
-    pub(crate) fn is_known_empty(&mut self, section: u8, key: &[u8]) -> bool {
-        self.is_complete && self.find(section, key).is_none()
-    }
-
-    fn find(&mut self, section: u8, key: &[u8]) -> Option<&Cached> {
-        self.sought.clear();
-        self.sought.push(section);
-        self.sought.extend_from_slice(key);
-        self.cached.get(&self.sought)
+    pub(crate) fn is_known_empty(&self, section: u8, key: &[u8]) -> bool {
+        match self.cache.find(Prefix(section, key, &[])).map(|place| &self.cache.places[place]) {
+            Ok(cached) => cached.entries.is_empty() && cached.unread.is_none(),
+            Err(hash) => !self.stored.may_have(hash),
+        }
     }
 
     pub(crate) fn checkpoint(&mut self, changes: &mut Changes) {
-        for (key, write) in std::mem::take(&mut self.ledger.written) {
-            changes.write(write.key_group, self.ledger.backing.keyspace, &key, write.value.as_deref());
+        let (journal, names) = (std::mem::take(&mut self.ledger.journal), std::mem::take(&mut self.ledger.names));
+        let keyspace = self.ledger.backing.keyspace;
+        for (touch, name) in journal.iter().zip(names.iter()) {
+            let Cached { prefix, entries, is_in_journal, .. } = &mut self.cache.places[touch.place as usize];
+            *is_in_journal = false;
+            let value = match entries.remark(name, AS_STORED) {
+                Some((mark, value)) if mark.is_changed => Some(value),
+                None if touch.kind == TouchKind::Deletion => None,
+                _ => continue,
+            };
+            let key = [&[touch.key_group], keyspace.prefix(), prefix.as_slice(), name];
+            changes.write_parts(&key, value, touch.kind == TouchKind::Creation);
         }
-        self.ledger.written_bytes = 0;
+        journal.iter().for_each(|touch| self.drop_if_empty(touch.place as usize));
+        (self.ledger.removed, self.ledger.written_bytes) = Default::default();
     }
 
     pub(crate) fn written_bytes(&self) -> usize {
@@ -129,22 +165,15 @@ impl Collections {
 
     /// Only between steps, and only with a store.
     pub(crate) fn evict(&mut self) {
-        (self.cached, self.is_complete, self.ledger.cached_bytes) = (HashMap::default(), false, 0);
-    }
-}
-
-impl Ledger {
-    fn collection_bytes(&self) -> usize {
-        self.prefix.len() + 2 * size_of::<(Vec<u8>, Cached)>()
-    }
-
-    fn store_key(&self, name: &[u8]) -> Vec<u8> {
-        [&self.prefix, name].concat()
+        let stored = self.cache.places.iter().filter(|cached| !cached.entries.is_empty());
+        self.stored.evict(stored.map(|cached| cached.hash), std::mem::take(&mut self.ledger.cached_bytes));
+        self.cache.clear();
     }
 }
 
 pub(crate) struct Collection<'a> {
     cached: &'a mut Cached,
+    place: usize,
     ledger: &'a mut Ledger,
     key_group: u8,
 }
@@ -159,14 +188,10 @@ impl Collection<'_> {
     }
 
     /// Reads no other entry.
+    #[inline]
     pub(crate) fn get(&mut self, name: &[u8]) -> Result<Option<&[u8]>> {
-        if self.is_unread(name) && self.cached.entries.get(name).is_none() {
-            let key = self.ledger.store_key(name);
-            if !self.ledger.written.contains_key(&key)
-                && let Some(value) = self.ledger.backing.get(&key)?
-            {
-                self.cache(name, &value);
-            }
+        if self.cached.is_unread(name) && self.cached.entries.get(name).is_none() {
+            self.read_entry(name)?;
         }
         Ok(self.cached.entries.get(name))
     }
@@ -185,80 +210,99 @@ impl Collection<'_> {
 
     /// The first `count` entries, or all if there are fewer.
     pub(crate) fn leading(&mut self, count: usize) -> Result<impl Iterator<Item = (&[u8], &[u8])>> {
-        while self.cached.unread.is_some()
-            && self.cached.entries.iter().nth(count.saturating_sub(1)).is_none_or(|(name, _)| self.is_unread(name))
-        {
-            self.read_page(count.max(PAGE))?;
-        }
+        self.read_leading(count)?;
         Ok(self.cached.entries.iter().take(count))
     }
 
+    #[inline]
     pub(crate) fn first(&mut self) -> Result<Option<(&[u8], &[u8])>> {
-        Ok(self.leading(1)?.next())
+        if self.cached.unread.is_some() {
+            self.read_leading(1)?;
+        }
+        Ok(self.cached.entries.first())
     }
 
     pub(crate) fn put(&mut self, name: &[u8], value: &[u8]) {
-        let was_cached = self.cache(name, value);
-        self.record(name, Some(value), was_cached);
+        let is_unread = self.cached.is_unread(name);
+        let mark =
+            |former: Option<Mark>| Mark { is_stored: former.map_or(is_unread, |it| it.is_stored), is_changed: true };
+        let former = self.cached.entries.put(name, value, mark);
+        self.ledger.cached_bytes += memory_bytes(name, value.len());
+        self.ledger.cached_bytes -= former.map_or(0, |(_, len)| memory_bytes(name, len));
+        if self.ledger.backing.is_durable() {
+            match former {
+                Some((Mark { is_changed: true, .. }, len)) => self.ledger.written_bytes -= len,
+                _ if mark(former.map(|(mark, _)| mark)).is_stored => self.touch(name, TouchKind::Update),
+                _ => self.touch(name, TouchKind::Creation),
+            }
+            self.ledger.written_bytes += value.len();
+        }
     }
 
     pub(crate) fn remove(&mut self, name: &[u8]) {
         let former = self.cached.entries.remove(name);
-        self.ledger.cached_bytes -= former.as_ref().map_or(0, Entry::memory_bytes);
-        self.ledger.left_empty = self.cached.entries.is_empty();
-        self.record(name, None, former.is_some());
-    }
-
-    fn is_unread(&self, name: &[u8]) -> bool {
-        self.cached.unread.as_deref().is_some_and(|unread| name >= unread)
-    }
-
-    /// Whether it replaced an entry.
-    fn cache(&mut self, name: &[u8], value: &[u8]) -> bool {
-        let entry = Entry::new(name, value);
-        self.ledger.cached_bytes += entry.memory_bytes();
-        self.ledger.left_empty = false;
-        self.cached.entries.insert(entry).map(|former| self.ledger.cached_bytes -= former.memory_bytes()).is_some()
-    }
-
-    /// An entry that comes and goes within a step is never written.
-    fn record(&mut self, name: &[u8], value: Option<&[u8]>, was_cached: bool) {
+        self.ledger.cached_bytes -= former.map_or(0, |(_, len)| memory_bytes(name, len));
         if !self.ledger.backing.is_durable() {
             return;
         }
-        let (key, is_stored) = (self.ledger.store_key(name), was_cached || self.is_unread(name));
-        let key_len = key.len();
-        let size = |value: Option<&[u8]>| key_len + value.map_or(0, <[u8]>::len);
-        let write =
-            |may_be_stored| Write { key_group: self.key_group, value: value.map(<[u8]>::to_vec), may_be_stored };
-        match self.ledger.written.entry(key) {
-            Slot::Vacant(_) if !is_stored && value.is_none() => return,
-            Slot::Vacant(slot) => {
-                slot.insert(write(is_stored));
-            }
-            Slot::Occupied(mut earlier) => {
-                self.ledger.written_bytes -= size(earlier.get().value.as_deref());
-                if !earlier.get().may_be_stored && value.is_none() {
-                    earlier.remove();
-                    return;
-                }
-                earlier.insert(write(earlier.get().may_be_stored));
-            }
+        if let Some((Mark { is_changed: true, .. }, len)) = former {
+            self.ledger.written_bytes -= self.cached.prefix.len() + name.len() + len;
         }
-        self.ledger.written_bytes += size(value);
+        let is_deletion = match self.cached.is_unread(name) {
+            true => self.ledger.removed.insert(self.cached.store_key(name)),
+            false => former.is_some_and(|(mark, _)| mark.is_stored),
+        };
+        if is_deletion {
+            self.touch(name, TouchKind::Deletion);
+        }
     }
 
-    fn read_page(&mut self, limit: usize) -> Result<()> {
-        let from = self.ledger.store_key(&self.cached.unread.take().unwrap_or_default());
-        let (page, start) = (self.ledger.backing.scan(&self.ledger.prefix, &from, limit)?, self.ledger.prefix.len());
-        if let Some((last, _)) = page.last().filter(|_| page.len() == limit) {
-            self.cached.unread = Some([&last[start..], &[0]].concat().into());
-        }
-        for (key, value) in page {
-            if !self.ledger.written.contains_key(&key) {
-                self.cache(&key[start..], &value);
-            }
+    fn touch(&mut self, name: &[u8], kind: TouchKind) {
+        self.cached.is_in_journal = true;
+        self.ledger.journal.push(Touch { place: self.place as u32, key_group: self.key_group, kind });
+        self.ledger.names.push(&[name]);
+        self.ledger.written_bytes += self.cached.prefix.len() + name.len();
+    }
+
+    fn read_entry(&mut self, name: &[u8]) -> Result<()> {
+        let key = self.cached.store_key(name);
+        if let Some(value) = self.ledger.backing.get(&key)? {
+            self.take_stored(&key, &value);
         }
         Ok(())
     }
+
+    fn read_leading(&mut self, count: usize) -> Result<()> {
+        let is_short = |cached: &Cached| {
+            cached.entries.iter().nth(count.saturating_sub(1)).is_none_or(|(name, _)| cached.is_unread(name))
+        };
+        while self.cached.unread.is_some() && is_short(self.cached) {
+            self.read_page(count.max(PAGE))?;
+        }
+        Ok(())
+    }
+
+    fn read_page(&mut self, limit: usize) -> Result<()> {
+        let unread = self.cached.unread.take().unwrap_or_default();
+        let page = self.ledger.backing.scan(&self.cached.prefix, &self.cached.store_key(&unread), limit)?;
+        if let Some((last, _)) = page.last().filter(|_| page.len() == limit) {
+            self.cached.unread = Some([&last[self.cached.prefix.len()..], &[0]].concat().into());
+        }
+        page.iter().for_each(|(key, value)| self.take_stored(key, value));
+        Ok(())
+    }
+
+    /// Caches an entry of the store, unless this step knows better.
+    fn take_stored(&mut self, key: &[u8], value: &[u8]) {
+        let name = &key[self.cached.prefix.len()..];
+        if !self.ledger.removed.contains(key) && self.cached.entries.get(name).is_none() {
+            self.cached.entries.put(name, value, |_| AS_STORED);
+            self.ledger.cached_bytes += memory_bytes(name, value.len());
+        }
+    }
+}
+
+/// With some of the room that a leaf keeps free.
+fn memory_bytes(name: &[u8], value_len: usize) -> usize {
+    name.len() + value_len + 2 * SLOT_BYTES
 }

@@ -1,74 +1,51 @@
 //! An ordered map of byte strings that is as cheap for one entry as for millions.
 
-use std::borrow::Borrow;
-use std::cmp::Ordering;
-use std::collections::BTreeSet;
-use std::ops::Bound;
+use std::collections::BTreeMap;
+use std::iter;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
-/// Up to this many entries lie in a plain list. A tree's first node alone would take several times their memory.
-const FEW: usize = 48;
+use super::leaf::{Leaf, Mark, Name};
 
-/// Invariant: one of the two is empty.
+/// Invariant: no later leaf is empty, and the first is only if there is no other.
 #[derive(Default)]
 pub(crate) struct Sorted {
-    few: Vec<Entry>,
-    many: BTreeSet<Entry>,
+    first: Leaf,
+    later: Option<Box<Later>>,
+    len: usize,
 }
 
-/// A name and then its value, in one allocation. Entries compare by name.
-pub(super) struct Entry {
-    bytes: Box<[u8]>,
-    name_len: u32,
-    /// See [`head`]. It decides most comparisons of digests without a visit to `bytes`.
-    head: u32,
-}
-
-/// A name's first four bytes, padded with zeros. Names whose heads differ sort as those do.
-fn head(name: &[u8]) -> u32 {
-    u32::from_be_bytes(match name.first_chunk() {
-        Some(first) => *first,
-        None => std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)),
-    })
-}
-
-impl Entry {
-    pub(super) fn new(name: &[u8], value: &[u8]) -> Self {
-        Self { bytes: [name, value].concat().into(), name_len: name.len() as u32, head: head(name) }
-    }
-
-    fn name(&self) -> &[u8] {
-        self.parts().0
-    }
-
-    fn parts(&self) -> (&[u8], &[u8]) {
-        self.bytes.split_at(self.name_len as usize)
-    }
-
-    pub(super) fn memory_bytes(&self) -> usize {
-        self.bytes.len() + 2 * size_of::<Self>()
-    }
-}
+/// Each leaf is filed under the name that was its first when it was made.
+#[derive(Default)]
+struct Later(BTreeMap<Box<[u8]>, Leaf>);
 
 impl Sorted {
     pub(super) const fn new() -> Self {
-        Self { few: Vec::new(), many: BTreeSet::new() }
+        Self { first: Leaf::new(), later: None, len: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.few.len() + self.many.len()
+        self.len
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len == 0
     }
 
+    #[inline]
     pub(crate) fn get(&self, name: &[u8]) -> Option<&[u8]> {
-        self.search(name).ok().map(|at| &self.few[at]).or_else(|| self.many.get(name)).map(|entry| entry.parts().1)
+        let name = Name::new(name);
+        let leaf = self.leaf_of(name);
+        Some(leaf.entry(leaf.search(name).ok()?).1)
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<(&[u8], &[u8])> {
+        (!self.is_empty()).then(|| self.first.entry(0))
     }
 
     /// Names and their values.
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
-        self.few.iter().chain(&self.many).map(Entry::parts)
+        self.first.entries_from(0).chain(self.leaves(Unbounded, Unbounded).flat_map(|leaf| leaf.entries_from(0)))
     }
 
     /// The entries that are not before `name`.
@@ -76,70 +53,99 @@ impl Sorted {
         &'a self,
         name: &[u8],
     ) -> impl DoubleEndedIterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let (Ok(start) | Err(start)) = self.search(name);
-        let many = self.many.range::<[u8], _>((Bound::Included(name), Bound::Unbounded));
-        self.few[start..].iter().chain(many).map(Entry::parts)
+        let leaf = self.leaf_of(Name::new(name));
+        let (Ok(start) | Err(start)) = leaf.search(Name::new(name));
+        leaf.entries_from(start).chain(self.leaves(Excluded(name), Unbounded).flat_map(|leaf| leaf.entries_from(0)))
     }
 
     /// The last entry that is not after `name`.
     pub(crate) fn last_up_to(&self, name: &[u8]) -> Option<(&[u8], &[u8])> {
-        let end = self.search(name).map_or_else(|at| at, |at| at + 1);
-        let many = self.many.range::<[u8], _>((Bound::Unbounded, Bound::Included(name)));
-        self.few[..end].iter().chain(many).next_back().map(Entry::parts)
+        self.leaves(Unbounded, Included(name)).rev().chain(iter::once(&self.first)).find_map(|leaf| {
+            let at = leaf.search(Name::new(name)).map_or_else(|after| after.checked_sub(1), Some)?;
+            Some(leaf.entry(at))
+        })
     }
 
-    /// Gives the entry that it replaces.
-    pub(super) fn insert(&mut self, entry: Entry) -> Option<Entry> {
-        if self.few.len() == FEW {
-            self.many = std::mem::take(&mut self.few).into_iter().collect();
+    /// The later leaves that are filed between two names.
+    fn leaves<'a>(
+        &'a self,
+        from: Bound<&[u8]>,
+        to: Bound<&[u8]>,
+    ) -> impl DoubleEndedIterator<Item = &'a Leaf> + use<'a> {
+        self.later.as_ref().map(|later| later.0.range::<[u8], _>((from, to))).unwrap_or_default().map(|(_, leaf)| leaf)
+    }
+
+    #[inline]
+    fn leaf_of(&self, name: Name<'_>) -> &Leaf {
+        if self.later.is_none() || !self.first.ends_before(name) {
+            return &self.first;
         }
-        if !self.many.is_empty() {
-            return self.many.replace(entry);
-        }
-        match self.search(entry.name()) {
-            Ok(at) => Some(std::mem::replace(&mut self.few[at], entry)),
-            Err(at) => {
-                if self.few.capacity() == 0 {
-                    self.few.reserve_exact(1);
-                }
-                self.few.insert(at, entry);
-                None
+        self.leaves(Unbounded, Included(name.bytes)).next_back().unwrap_or(&self.first)
+    }
+
+    #[inline]
+    fn leaf_of_mut(&mut self, name: Name<'_>) -> &mut Leaf {
+        let Some(later) = self.later.as_mut().filter(|_| self.first.ends_before(name)) else { return &mut self.first };
+        let found = match later.0.last_key_value().is_some_and(|(filed, _)| **filed <= *name.bytes) {
+            true => later.0.values_mut().next_back(),
+            false => later.0.range_mut::<[u8], _>((Unbounded, Included(name.bytes))).next_back().map(|(_, leaf)| leaf),
+        };
+        found.unwrap_or(&mut self.first)
+    }
+
+    /// `mark` is given the former one. Gives that too, with the former value's length.
+    pub(super) fn put(
+        &mut self,
+        name: &[u8],
+        value: &[u8],
+        mark: impl FnOnce(Option<Mark>) -> Mark,
+    ) -> Option<(Mark, usize)> {
+        let name = Name::new(name);
+        let leaf = self.leaf_of_mut(name);
+        let (at, former) = match leaf.search(name) {
+            Ok(at) => {
+                let mark = mark(Some(*leaf.mark(at)));
+                (at, Some(leaf.replace(at, name, value, mark)))
             }
+            Err(at) => {
+                leaf.insert(at, name, value, mark(None));
+                (at, None)
+            }
+        };
+        if leaf.is_overfull() {
+            // Entries that come in order leave full leaves behind.
+            let upper = leaf.split_off(if at + 1 == leaf.len() { at } else { leaf.len() / 2 });
+            self.later.get_or_insert_default().0.insert(upper.entry(0).0.into(), upper);
         }
+        self.len += usize::from(former.is_none());
+        former
     }
 
-    pub(super) fn remove(&mut self, name: &[u8]) -> Option<Entry> {
-        self.search(name).ok().map(|at| self.few.remove(at)).or_else(|| self.many.take(name))
+    /// Gives its mark, and its value's length.
+    pub(super) fn remove(&mut self, name: &[u8]) -> Option<(Mark, usize)> {
+        let leaf = self.leaf_of_mut(Name::new(name));
+        let former = leaf.remove(leaf.search(Name::new(name)).ok()?);
+        if leaf.len() == 0 {
+            self.drop_leaf_of(name);
+        }
+        self.len -= 1;
+        Some(former)
     }
 
-    fn search(&self, name: &[u8]) -> Result<usize, usize> {
-        let head = head(name);
-        self.few.binary_search_by(|entry| entry.head.cmp(&head).then_with(|| entry.name().cmp(name)))
+    fn drop_leaf_of(&mut self, name: &[u8]) {
+        let Some(later) = &mut self.later else { return };
+        if self.first.len() == 0 {
+            self.first = later.0.pop_first().unwrap_or_default().1;
+        } else if let Some((filed, _)) = later.0.range::<[u8], _>((Unbounded, Included(name))).next_back() {
+            later.0.remove(&filed.clone());
+        }
+        self.later.take_if(|later| later.0.is_empty());
     }
-}
 
-impl Borrow<[u8]> for Entry {
-    fn borrow(&self) -> &[u8] {
-        self.name()
-    }
-}
-
-impl Ord for Entry {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.head.cmp(&other.head).then_with(|| self.name().cmp(other.name()))
-    }
-}
-
-impl PartialOrd for Entry {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Entry {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+    /// Gives the former mark, and the value.
+    pub(super) fn remark(&mut self, name: &[u8], mark: Mark) -> Option<(Mark, &[u8])> {
+        let leaf = self.leaf_of_mut(Name::new(name));
+        let at = leaf.search(Name::new(name)).ok()?;
+        Some((std::mem::replace(leaf.mark(at), mark), leaf.entry(at).1))
     }
 }
-
-impl Eq for Entry {}

@@ -21,7 +21,7 @@ proptest! {
         let mut state = Collections::new(backing).unwrap();
         let mut models = [BTreeMap::new(), BTreeMap::new()];
         for (value, (action, key, name)) in actions.into_iter().enumerate() {
-            let (model, name, value) = (&mut models[usize::from(key)], vec![name % names / 6; usize::from(name % names % 6)], vec![value as u8]);
+            let (model, name, value) = (&mut models[usize::from(key)], vec![name % names / 6; usize::from(name % names % 6)], vec![value as u8; value % 3 * (value % 7)]);
             let mut collection = state.open(2, &[key]);
             let owned = |(name, value): (&[u8], &[u8])| (name.to_vec(), value.to_vec());
             match action {
@@ -44,7 +44,11 @@ proptest! {
                     let mut changes = Changes::default();
                     state.checkpoint(&mut changes);
                     store.apply(&changes);
-                    prop_assert_eq!(store.0.lock().unwrap().len(), models.iter().map(BTreeMap::len).sum::<usize>());
+                    prop_assert_eq!(state.written_bytes(), 0);
+                    let expected = (0..).zip(&models).flat_map(|(key, model)| {
+                        model.iter().map(move |(name, value)| (keyspace.store_key(&[&[2, key], &name[..]].concat()), value.clone()))
+                    });
+                    prop_assert!(store.0.lock().unwrap().clone().into_iter().eq(expected));
                     if action == 13 {
                         state.evict();
                     }

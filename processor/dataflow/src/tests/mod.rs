@@ -17,6 +17,6 @@ mod windows;
 
 use proptest::test_runner::{Config, RngSeed};
 
-fn seeded() -> Config {
+pub(crate) fn seeded() -> Config {
     Config { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }

@@ -114,7 +114,8 @@ impl MemoryStore {
     /// Also checks that the changelog and the local store would take each record.
     pub(super) fn apply(&self, changes: &Changes) {
         let (mut entries, mut groups) = (self.0.lock().unwrap(), self.1.lock().unwrap());
-        for (key, value) in changes.iter() {
+        for ((key, value), is_creation) in changes.iter().zip(changes.creations()) {
+            assert!(!is_creation || !entries.contains_key(&key[1..]), "a stored key is said to be new");
             assert!(key.len() < 1 << 16 && key.len() + value.map_or(0, <[u8]>::len) < MAX_INTERNAL_RECORD_BYTES);
             assert_eq!(*groups.entry(key[1..].to_vec()).or_insert(key[0]), key[0], "a key has changed its group");
             match value {

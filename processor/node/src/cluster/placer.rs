@@ -33,7 +33,9 @@ pub(crate) fn place_shards(node: &Arc<Node>, stop: &Stop) {
 impl Placer<'_> {
     fn tick(&mut self) -> Result<()> {
         let control = &self.node.control;
-        control.wait_for(TICK, |catalog| catalog.position != self.seen);
+        // A leader that is alone has no failure to watch for.
+        let is_alone = self.members.0.len() == 1 && self.node.peers.is_leader();
+        control.wait_for(if is_alone { 5 * TICK } else { TICK }, |catalog| catalog.position != self.seen);
         self.seen = control.latest().position;
         if !self.node.peers.is_leader() {
             return Ok(());

@@ -15,7 +15,7 @@ use crate::worker::{Stop, waker};
 /// What is held at once while state is read or copied.
 const CHUNK_BYTES: usize = 4 << 20;
 const CHUNK_RECORDS: usize = 32_768;
-/// Passing a marker wakes nobody.
+/// How often a wait looks whether to stop.
 const TICK: Duration = Duration::from_millis(50);
 
 pub(crate) struct Replay {
@@ -111,7 +111,7 @@ pub(super) fn commit(
         }
     }
     last.map_or(Ok(()), |(_, change)| transaction.send_noted(record(change)))?;
-    crash::point("changelog-sent");
+    crash::point_after("changelog-sent", || drop(transaction.flush()));
     let offset = transaction.commit()?;
     Ok(offset.zip(last).map(|(offset, (_, (key, value)))| Anchor::new(offset, timestamp_ms, key, value)))
 }
@@ -124,7 +124,6 @@ pub(crate) fn fill(
     stop: &Stop,
 ) -> Result<()> {
     let mut writer = TransactionalWriter::fence(cluster, id, super::PRODUCE_BATCH_BYTES, stop.0.clone())?;
-    writer.prepare_topic(&changelog.topic)?;
     loop {
         ensure!(!stop.is_asked(), "stopped while copying state");
         let mut changes = Changes::default();

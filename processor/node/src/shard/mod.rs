@@ -205,9 +205,6 @@ fn fence(context: &ShardContext, limits: &BatchLimits, stop: &Stop) -> Result<Tr
     let batch_bytes = limits.values().copied().fold(PRODUCE_BATCH_BYTES, usize::min);
     let writer = TransactionalWriter::fence(cluster, &generation.shard(context.index), batch_bytes, stop.0.clone())?;
     context.confirm(context.grant)?;
-    for topic in limits.keys().chain([&generation.changelog_topic(), &generation.shuffle_topic()]) {
-        writer.prepare_topic(topic)?;
-    }
     Ok(writer)
 }
 

@@ -49,9 +49,9 @@ impl Records {
         self.push(key, value);
     }
 
-    /// With what the producer will add to each record, as many tiny ones cost more than their bytes.
+    /// With each record's framing, as many tiny ones cost more than their bytes.
     pub(super) fn memory_bytes(&self) -> usize {
-        self.bytes.len() + self.metadata_bytes + self.lengths.len() * RECORD_OVERHEAD_BYTES
+        self.bytes.len() + self.metadata_bytes + size_of_val(&self.lengths[..])
     }
 
     pub(super) fn send(self, topic: &str, transaction: &mut Transaction<'_>) -> Result<()> {
@@ -85,7 +85,7 @@ impl TimestampBounds {
         ))
     }
 
-    /// To librdkafka zero means now, and Kafka has no earlier time.
+    /// Kafka has no time before 1970, and to many clients zero means none.
     pub(super) fn now(self) -> RangeInclusive<i64> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         // A record grows older on its way.

@@ -34,6 +34,8 @@ const FIRED_ROW_BYTES: usize = 160;
 const MIN_SWEEP_TIME: Duration = Duration::from_millis(10);
 /// With no input, a shard still looks at idleness and generated rows this often.
 const TICK: Duration = Duration::from_millis(50);
+/// Once it has committed nothing for the first time, it looks at the second interval. Records wake it anyway.
+const DROWSE: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(250));
 /// How long a step under backlog waits for its next fetch before it commits what it has, or as long as the
 /// last one took to write.
 const FETCH_GAP: Duration = Duration::from_millis(50);
@@ -114,7 +116,7 @@ impl<'a> Steps<'a> {
         const PROBATION: Duration = Duration::from_secs(1);
         /// State that has not been known to be current for hours is not trusted after a restart.
         const CONFIRM_INTERVAL: Duration = Duration::from_secs(3600);
-        let (context, mut confirmed) = (self.context, Instant::now());
+        let (context, mut confirmed, mut last_active) = (self.context, Instant::now(), Instant::now());
         while !stop.is_asked()
             && context.part.has_topology(&context.topology)
             && !context.forgives_overflow(self.opened.elapsed())
@@ -161,8 +163,11 @@ impl<'a> Steps<'a> {
             }
             context.store().save_if_due()?;
             let has_work = step.is_behind || has_more_to_fire || (is_sweeping && self.sweeper.is_sweeping());
+            if step.has_committed || !reads_sources || self.sources.iter().any(|source| source.is_held) {
+                last_active = Instant::now();
+            }
             if gate == Gate::Frozen || !has_work {
-                self.meter.rest(TICK);
+                self.meter.rest(if last_active.elapsed() < DROWSE.0 { TICK } else { DROWSE.1 });
             }
             if !reads_sources {
                 self.halted_for += started.elapsed();
@@ -301,7 +306,7 @@ impl<'a> Steps<'a> {
         crash::point("computed");
         let mut transaction = self.writer.begin()?;
         self.outbox.send(&mut transaction)?;
-        crash::point("output-sent");
+        crash::point_after("output-sent", || drop(transaction.flush()));
         let last = changelog::commit(transaction, &context.changelog(), changes)?;
         context.node.tallies.committed(context.job(), began.elapsed().unwrap_or_default());
         crash::point("committed");

@@ -9,6 +9,7 @@ mod snapshot;
 mod stamps;
 #[cfg(test)]
 mod tests;
+mod unsaved;
 
 use std::fs::{self, File, TryLockError};
 use std::io;

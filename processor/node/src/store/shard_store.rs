@@ -19,11 +19,11 @@ use super::followers::{Follower, Update, in_pieces};
 use super::position::{Anchor, Position, Saved};
 use super::snapshot::{Snapshot, bare_value, store_error};
 use super::stamps::{self, seconds, unstamped};
+use super::unsaved::Unsaved;
 use crate::catalog::Grant;
 
 /// It bounds the changelog tail that a restart replays.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
-const ENTRY_OVERHEAD_BYTES: usize = 64;
 
 pub(crate) struct ShardStore {
     keyspace: fjall::Keyspace,
@@ -34,9 +34,7 @@ pub(crate) struct ShardStore {
 }
 
 struct Recent {
-    /// Values as fjall will hold them. An empty one is a deletion.
-    entries: foldhash::HashMap<Box<[u8]>, Vec<u8>>,
-    bytes: usize,
+    entries: Unsaved,
     position: Position,
     saved: Saved,
     saved_at: Instant,
@@ -63,7 +61,6 @@ impl ShardStore {
         let position = saved.position;
         let recent = Recent {
             entries: Default::default(),
-            bytes: 0,
             position,
             saved,
             saved_at: Instant::now(),
@@ -95,7 +92,7 @@ impl ShardStore {
             self.disk.wrote(self.keyspace.clear())?;
         }
         recent.entries.clear();
-        (recent.bytes, recent.saved) = (0, Saved::default());
+        recent.saved = Saved::default();
         recent.position = Position { anchor: None, caught_up_s: seconds(now) };
         self.offset.store(0, Ordering::Relaxed);
         Ok(())
@@ -119,30 +116,14 @@ impl ShardStore {
         };
         ensure!(changes.iter().all(is_sound), "a changelog record is not one of state");
         self.tell_followers(&mut recent, changes)?;
-        for (key, value) in changes.iter() {
-            let (key_group, key) = (&key[0], &key[1..]);
-            let Recent { entries, bytes, .. } = &mut *recent;
-            let stored = match entries.get_mut(key) {
-                Some(stored) => stored,
-                None => {
-                    *bytes += key.len() + ENTRY_OVERHEAD_BYTES;
-                    entries.entry(key.into()).or_default()
-                }
-            };
-            *bytes -= stored.capacity();
-            stored.clear();
-            if let Some(value) = value {
-                stored.reserve_exact(1 + value.len());
-                stored.push(*key_group);
-                stored.extend_from_slice(value);
-            }
-            *bytes += stored.capacity();
+        for ((key, value), is_creation) in changes.iter().zip(changes.creations()) {
+            recent.entries.write(key[0], &key[1..], value, is_creation);
         }
         if !changes.is_empty() {
             recent.position.anchor = last;
             self.offset.store(recent.position.next_offset(), Ordering::Relaxed);
         }
-        if recent.bytes > memory_bytes {
+        if recent.entries.memory_bytes() > memory_bytes {
             self.save_locked(&mut recent)?;
         }
         // fjall's own limit is fixed when a keyspace is made, and a shard's share changes with their number.
@@ -170,7 +151,7 @@ impl ShardStore {
         let mut recent = self.recent.lock();
         recent.is_warm = false;
         self.save_locked(&mut recent)?;
-        recent.entries.shrink_to_fit();
+        recent.entries = Unsaved::default();
         self.disk.wrote(self.keyspace.rotate_memtable()).map(drop)
     }
 
@@ -235,20 +216,18 @@ impl ShardStore {
             self.disk.await_flushes(&self.keyspace)?;
             let mut batch = self.disk.database.batch();
             // Inserts in key order touch the memtable's nodes while they are in the CPU's cache.
-            let mut entries: Vec<_> = recent.entries.iter().collect();
-            entries.sort_unstable_by_key(|(key, _)| *key);
-            for (key, stored) in entries {
+            for (key, stored) in recent.entries.sorted() {
                 if stored.is_empty() {
-                    batch.remove(&self.keyspace, &**key)
+                    batch.remove(&self.keyspace, key)
                 } else {
-                    batch.insert(&self.keyspace, &**key, &**stored)
+                    batch.insert(&self.keyspace, key, stored)
                 }
             }
             let saved = recent.saved.replace(recent.position, &self.keyspace, &mut batch);
             self.disk.wrote(batch.commit())?;
             recent.saved = saved;
+            recent.memtable_bytes += recent.entries.memory_bytes();
             recent.entries.clear();
-            recent.memtable_bytes += std::mem::take(&mut recent.bytes);
         }
         recent.saved_at = Instant::now();
         Ok(())

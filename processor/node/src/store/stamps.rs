@@ -13,15 +13,7 @@ pub(crate) fn seconds(time: SystemTime) -> u64 {
 }
 
 pub(crate) fn stamped(changes: &Changes, now: SystemTime) -> Changes {
-    let stamp = u32::try_from(seconds(now)).unwrap_or(u32::MAX).to_be_bytes();
-    let (mut stamped, mut whole) = (Changes::default(), Vec::new());
-    for (key, value) in changes.iter() {
-        whole.clear();
-        whole.extend_from_slice(value.unwrap_or_default());
-        whole.extend_from_slice(&stamp);
-        stamped.push(key, value.map(|_| whole.as_slice()));
-    }
-    stamped
+    changes.with_suffix(&u32::try_from(seconds(now)).unwrap_or(u32::MAX).to_be_bytes())
 }
 
 pub(crate) fn written_at(value: &[u8]) -> u64 {

@@ -6,6 +6,7 @@ use super::groups::Groups;
 use super::layout::Layout;
 use crate::codec::{RowDecoder, encode_rows};
 use crate::error::Result;
+use crate::shuffle::key_group;
 use crate::state::{Backing, Changes};
 
 pub(super) struct GroupCache {
@@ -85,11 +86,8 @@ impl GroupCache {
                 let live = self.groups.has_remainder(group);
                 let was = std::mem::replace(&mut self.flags[group as usize], Flags { dirty: false, stored: live });
                 if live || was.stored {
-                    changes.write_keyed(
-                        backing.keyspace,
-                        self.groups.keys.key(group),
-                        live.then(|| values.value(index)),
-                    );
+                    let (key, value) = (self.groups.keys.key(group), live.then(|| values.value(index)));
+                    changes.write_parts(&[&[key_group(key)], backing.keyspace.prefix(), key], value, !was.stored);
                 }
             }
         }

@@ -106,13 +106,15 @@ impl Tally {
         times: i64,
     ) -> Result<()> {
         let mut stored = context.state.open_part(self.section, group.0, group.1);
-        let mut lanes = stored.get(&[])?.unwrap_or(&self.empty).to_vec();
+        let mut lanes = std::mem::take(&mut context.scratch);
+        stored.get(&[])?.unwrap_or(&self.empty).clone_into(&mut lanes);
         let items = self.merge(&mut lanes, contribution, times)?;
         if totals::rows(&lanes)? == 0 && totals::cancel_out(&self.layout.lanes, &lanes)? {
             stored.remove(&[]);
         } else {
             stored.put(&[], &lanes);
         }
+        context.scratch = lanes;
         self.add_items(context, group, items, times)
     }
 

@@ -11,7 +11,7 @@ use crate::effects::RejectKind;
 use crate::error::{Error, Result};
 use crate::graph::{Frame, Over, OverCall, Place, Time};
 use crate::operators::process::{Arrival, Context, Logic, ordered_time, time_at};
-use crate::operators::rank::packed::refill;
+use crate::packed::refill;
 
 /// So many waiting rows are asked whether they arrived before their partition expired.
 const LOOKAHEAD: usize = 64;

@@ -14,8 +14,8 @@ use crate::error::{Error, Result};
 use crate::graph::{AggregateCall, AggregateFunction, Frame, Over, OverCall, Place};
 use crate::operators::aggregate::tally::Tally;
 use crate::operators::process::Context;
-use crate::operators::rank::packed::Packed;
 use crate::operators::{BATCH_BYTES, BATCH_ROWS};
+use crate::packed::Packed;
 
 const ENCODED_NULL: &[u8] = &[0];
 

@@ -8,8 +8,8 @@ use crate::collections::Collection;
 use crate::error::Result;
 use crate::operators::aggregate::tally::Tally;
 use crate::operators::process::{Context, ordered_time, time_at};
-use crate::operators::rank::packed::{Packed, refill};
 use crate::operators::{BATCH_BYTES, BATCH_ROWS};
+use crate::packed::{Packed, refill};
 
 /// The rows that have left the queue, of any number of partitions, and whose results are still to be computed.
 #[derive(Default)]

@@ -17,8 +17,8 @@ use crate::operators::keyed::Site;
 use crate::operators::keyed_rows::{CountedRow, row_digest};
 use crate::operators::process::{Arrival, Context, Logic, sort_keys};
 use crate::operators::rank::counted::Counter;
-use crate::operators::rank::packed::{Packed, refill};
 use crate::operators::{BATCH_BYTES, BATCH_ROWS};
+use crate::packed::{Packed, refill};
 
 /// A floating-point frame of up to so many rows is added up afresh, so that it has no error from rows that have left.
 const FRESH_ROWS: usize = 64;

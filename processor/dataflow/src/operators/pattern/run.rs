@@ -57,7 +57,7 @@ impl Run {
             names.extend_from_slice(name);
             name_ends.push(names.len());
         }
-        name_ends.windows(2).rev().for_each(|ends| waiting.remove(&names[ends[0]..ends[1]]));
+        name_ends.windows(2).for_each(|ends| waiting.remove(&names[ends[0]..ends[1]]));
 
         let (variables, slots) = (automaton.pattern.variables.len(), automaton.blank.slots.len());
         let mut stored = context.state.open(PARTIALS, key);

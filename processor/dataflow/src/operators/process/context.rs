@@ -24,6 +24,8 @@ pub(crate) struct Context<'a, 'r> {
     /// What this step reaches, once its rows have been taken. Those are judged by their own.
     pub(crate) watermark: i64,
     pub(crate) rejects: &'a mut Rejects<'r>,
+    /// Spares an allocation for each row.
+    pub(crate) scratch: Vec<u8>,
     sequence: &'a mut Sequence,
     inputs: &'a [SchemaRef],
     output: &'a SchemaRef,
@@ -44,11 +46,12 @@ impl<'a, 'r> Context<'a, 'r> {
         (watermark, allowance): (i64, usize),
         rejects: &'a mut Rejects<'r>,
     ) -> Self {
-        let (batches, batches_bytes, bytes, rows, alarm) = Default::default();
+        let (scratch, batches, batches_bytes, bytes, rows, alarm) = Default::default();
         Self {
             state,
             watermark,
             rejects,
+            scratch,
             sequence,
             inputs,
             output,

@@ -1,9 +1,9 @@
 //! Rows that may be retracted, in order. An entry's value is a [`CountedRow`].
 
-use super::packed::refill;
 use crate::error::Result;
 use crate::operators::keyed_rows::{CountedRow, row_digest};
 use crate::operators::process::{Arrival, Context};
+use crate::packed::refill;
 
 /// So much of a row sorts it among its ties.
 const ROW_PREFIX_BYTES: usize = 64;

@@ -5,13 +5,13 @@
 use std::ops::Range;
 
 use super::counted::count_of;
-use super::packed::Packed;
 use crate::collections::Collection;
 use crate::error::Result;
 use crate::graph::Rank;
 use crate::key_table::KeyTable;
 use crate::operators::keyed_rows::CountedRow;
 use crate::operators::process::Context;
+use crate::packed::Packed;
 
 #[derive(Default)]
 pub(super) struct Journal {

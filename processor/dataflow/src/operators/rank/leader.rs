@@ -1,10 +1,10 @@
 //! The first place of input that is only appended to. A partition is one entry, which a better row overwrites.
 
-use super::packed::{Packed, refill};
 use crate::error::{Error, Result};
 use crate::graph::{Rank, RankTiming};
 use crate::key_table::KeyTable;
 use crate::operators::process::{Arrival, Context, FIRST_SECTION, Logic, ordered_time, time_at};
+use crate::packed::{Packed, refill};
 
 /// A [`Held`] row. An empty value marks a key whose first row has been emitted.
 const LEADER: u8 = FIRST_SECTION;

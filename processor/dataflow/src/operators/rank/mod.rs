@@ -5,7 +5,6 @@ mod arrivals;
 pub(super) mod counted;
 mod journal;
 mod leader;
-pub(super) mod packed;
 mod top;
 
 use self::arrivals::FirstArrivals;

@@ -3,11 +3,11 @@
 use super::count_in;
 use super::counted::Counter;
 use super::journal::Journal;
-use super::packed::{Packed, refill};
 use crate::error::Result;
 use crate::graph::{Rank, RankTiming};
 use crate::operators::keyed_rows::{CountedRow, row_digest};
 use crate::operators::process::{Arrival, Context, FIRST_SECTION, Logic};
+use crate::packed::{Packed, refill};
 
 /// Each value is a [`CountedRow`].
 const ENTRIES: u8 = FIRST_SECTION;

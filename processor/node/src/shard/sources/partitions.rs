@@ -53,14 +53,14 @@ pub(super) fn backlog_watermark(parts: &[Part]) -> Option<i64> {
     parts.iter().filter(|part| part.has_backlog()).map(|part| part.mark.watermark).min()
 }
 
-/// The places of the partitions that are not too far ahead. The slowest is among them.
-pub(super) fn in_step(parts: &mut [Part], now: Duration) -> Vec<usize> {
+/// For each partition, whether it is too far ahead. The slowest never is.
+pub(super) fn ahead(parts: &mut [Part], now: Duration) -> Vec<bool> {
     let slowest = backlog_watermark(parts);
-    let may_go_on = |(index, part): (usize, &mut Part)| {
+    let is_ahead = |part: &mut Part| {
         let (own, slowest) = ((part.mark.watermark, part.mark.position as u64), slowest.filter(|_| part.has_backlog()));
-        (!part.lead.is_too_long(own, slowest, now, GRACE)).then_some(index)
+        part.lead.is_too_long(own, slowest, now, GRACE)
     };
-    parts.iter_mut().enumerate().filter_map(may_go_on).collect()
+    parts.iter_mut().map(is_ahead).collect()
 }
 
 #[cfg(test)]
@@ -74,11 +74,11 @@ mod tests {
             ..Part::new(Partition::new("t", index), Bookmark { watermark, ..Bookmark::at(0) })
         };
         let parts = &mut [part(0, 9_000, 1 << 20), part(1, 5, 1 << 20), part(2, i64::MIN, 0)];
-        assert_eq!(in_step(parts, Duration::ZERO), [0, 1, 2]);
+        assert_eq!(ahead(parts, Duration::ZERO), [false; 3]);
         parts[0].move_to(100_000, GRACE);
-        assert_eq!(in_step(parts, GRACE / 2), [0, 1, 2]);
-        assert_eq!(in_step(parts, GRACE), [1, 2]);
+        assert_eq!(ahead(parts, GRACE / 2), [false; 3]);
+        assert_eq!(ahead(parts, GRACE), [true, false, false]);
         parts[1].move_to(0, MAX_STALL);
-        assert_eq!(in_step(parts, GRACE + MAX_STALL), [0, 1, 2]);
+        assert_eq!(ahead(parts, GRACE + MAX_STALL), [false; 3]);
     }
 }

@@ -34,10 +34,9 @@ pub(super) struct TopicInput {
     node: Arc<Node>,
     /// `None` where the shard has no partition.
     reader: Option<Reader>,
-    reader_bytes: usize,
     batch_records: usize,
-    /// The places in `parts` of the reader's partitions. The others wait for them.
-    reading: Vec<usize>,
+    /// For each part, whether it waits for the others.
+    is_ahead: Vec<bool>,
     is_in_step: bool,
     last_end_check: Duration,
     last_fetch: Duration,
@@ -109,13 +108,15 @@ impl TopicInput {
             watermarks.update(index, Progress::active(part.mark.watermark), Duration::ZERO);
         }
         let (node, decoder) = (context.node.clone(), Decoder::new(layout));
-        let mut input = Self {
+        let from: Vec<_> = parts.iter().map(|part| (part.partition.clone(), part.mark.position)).collect();
+        let reader =
+            (!from.is_empty()).then(|| Reader::new(&node.control.cluster, from, context.reader_bytes(), waker()));
+        Ok(Self {
             registries: Registries::new(node.clone()),
             node,
-            reader: None,
+            reader: reader.transpose()?,
             batch_records: context.portion(FETCH_RECORDS),
-            reader_bytes: context.reader_bytes(),
-            reading: Vec::new(),
+            is_ahead: vec![false; parts.len()],
             is_in_step,
             last_end_check: Duration::ZERO,
             last_fetch: Duration::ZERO,
@@ -129,21 +130,7 @@ impl TopicInput {
             max_event_time_lead: context.plan.settings.max_event_time_lead,
             multiplies_bytes: context.plan.graph.multiplies_bytes(),
             skips_tombstones: !layout.upsert,
-        };
-        input.read_only((0..input.parts.len()).collect())?;
-        Ok(input)
-    }
-
-    /// A reader has one queue for all its partitions, so another set of them takes a new reader.
-    fn read_only(&mut self, wanted: Vec<usize>) -> Result<()> {
-        if wanted != self.reading {
-            let parts = wanted.iter().map(|&index| &self.parts[index]);
-            let from = parts.map(|part| (part.partition.clone(), part.mark.position)).collect();
-            self.reader = None;
-            self.reader = Some(Reader::new(&self.node.control.cluster, from, self.reader_bytes, waker())?);
-            self.reading = wanted;
-        }
-        Ok(())
+        })
     }
 
     /// The end of a fetch proves nothing: it is the stable offset, and an open transaction may hold records behind it.
@@ -169,10 +156,10 @@ impl TopicInput {
 impl Input for TopicInput {
     fn read(&mut self, feed: &mut Feed<'_>, now: Duration) -> Result<Flow> {
         if self.is_in_step && !self.is_loading() {
-            let wanted = partitions::in_step(&mut self.parts, now);
-            self.read_only(wanted)?;
+            self.is_ahead = partitions::ahead(&mut self.parts, now);
         }
         let Some(reader) = &mut self.reader else { return Ok(Flow::Drained) };
+        self.is_ahead.iter().enumerate().for_each(|(index, &is_ahead)| reader.set_paused(index, is_ahead));
         if let Some(topic) = &self.remade {
             bail!(
                 "topic `{topic}` was deleted and made again, so the job's offsets mean nothing in it: replay the job"
@@ -196,7 +183,7 @@ impl Input for TopicInput {
         let encoded = fetched.records().iter().map(|message| (message.key(), message.value()));
         self.decoder.fetch_schemas(encoded, self.registries.look_up_afresh())?;
         for records in fetched.records().chunk_by(|a, b| a.partition() == b.partition()) {
-            let index = self.reading[records[0].partition()];
+            let index = records[0].partition();
             let Part { partition, mark, last_record, .. } = &mut self.parts[index];
             let timestamps_ms = decode(&mut self.decoder, partition, records);
             let max_lead_ms = self.max_event_time_lead.and_then(|lead| lead.as_millis().try_into().ok());
@@ -218,7 +205,7 @@ impl Input for TopicInput {
         let more = fetched.is_full();
         drop(fetched);
         let waited = now.saturating_sub(std::mem::replace(&mut self.last_fetch, now)).min(MAX_FETCH_WAIT);
-        for (&index, &position) in self.reading.iter().zip(reader.positions()) {
+        for (index, &position) in reader.positions().iter().enumerate().filter(|(index, _)| !self.is_ahead[*index]) {
             self.parts[index].move_to(position, waited);
         }
         Ok(match more {

@@ -1,11 +1,7 @@
-//! Bounded decompression of Kafka's four codecs. The broker compresses only what compaction has changed.
+//! Kafka's four codecs, with a bound on what is decompressed.
 
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
-
-use trift_config::broker::limits::MAX_DECOMPRESSED_BYTES;
-
-use crate::wire::{ErrorCode, Refusal};
 
 /// Opens the framing that Java's snappy library adds, before two version numbers. Other clients send raw snappy.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -13,49 +9,9 @@ const XERIAL_VERSIONS: &[u8] = &[0, 0, 0, 1, 0, 0, 0, 1];
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
 
 const LZ4_MAGIC: &[u8] = b"\x04\x22\x4d\x18";
-const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
-pub(super) fn decompress(codec: i16, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
-    decompress_within(codec, bytes, MAX_DECOMPRESSED_BYTES)
-}
-
-/// At least what `decompress` allocates for bytes that it has accepted before, found without decompressing them.
-pub(super) fn inflated_bound(codec: i16, bytes: &[u8]) -> usize {
-    let bound = match codec {
-        0 => Some(0),
-        1 => bytes.last_chunk().map(|size| u32::from_le_bytes(*size) as usize),
-        // The greatest ratios that the formats allow.
-        2 => Some(22 * bytes.len()),
-        3 => Some(255 * bytes.len()),
-        _ => zstd_bound(bytes),
-    };
-    bound.unwrap_or(usize::MAX).min(MAX_DECOMPRESSED_BYTES)
-}
-
-/// Walks the blocks of a single frame (RFC 8878).
-fn zstd_bound(bytes: &[u8]) -> Option<usize> {
-    const COMPRESSED_BLOCK_BYTES: usize = 128 << 10;
-    let (&flags, rest) = bytes.strip_prefix(ZSTD_MAGIC)?.split_first()?;
-    let [size_field, is_one_segment, has_checksum, dictionary_field] =
-        [flags >> 6, flags >> 5 & 1, flags >> 2 & 1, flags & 3].map(usize::from);
-    let header = 1 - is_one_segment + [0, 1, 2, 4][dictionary_field] + [is_one_segment, 2, 4, 8][size_field];
-    let (mut blocks, mut bound) = (rest.get(header..)?, 0);
-    loop {
-        let (&[low, middle, high], rest) = blocks.split_first_chunk()?;
-        let size = u32::from_le_bytes([low, middle, high, 0]) as usize >> 3;
-        let (stored, plain) = match low >> 1 & 3 {
-            0 => (size, size),
-            1 => (1, size),
-            _ => (size, COMPRESSED_BLOCK_BYTES),
-        };
-        (blocks, bound) = (rest.get(stored..)?, bound + plain);
-        if low & 1 == 1 {
-            return (blocks.len() == 4 * has_checksum).then_some(bound);
-        }
-    }
-}
-
-pub(super) fn decompress_within(codec: i16, bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Refusal> {
+/// Beyond `limit` bytes it fails with [`io::ErrorKind::FileTooLarge`].
+pub fn decompress(codec: i16, bytes: &[u8], limit: usize) -> io::Result<Cow<'_, [u8]>> {
     let plain = match codec {
         0 => return Ok(Cow::Borrowed(bytes)),
         1 => gzip(bytes, limit),
@@ -65,14 +21,14 @@ pub(super) fn decompress_within(codec: i16, bytes: &[u8], limit: usize) -> Resul
         _ => Err(io::Error::other(format!("there is no codec {codec}"))),
     };
     plain.map(Cow::Owned).map_err(|error| match error.kind() {
-        io::ErrorKind::FileTooLarge => {
-            ErrorCode::MESSAGE_TOO_LARGE.because(format!("the batch decompresses to more than {limit} bytes"))
+        kind @ io::ErrorKind::FileTooLarge => {
+            io::Error::new(kind, format!("the batch decompresses to more than {limit} bytes"))
         }
-        _ => ErrorCode::INVALID_RECORD.because(format!("the batch cannot be decompressed: {error}")),
+        _ => io::Error::other(format!("the batch cannot be decompressed: {error}")),
     })
 }
 
-pub(super) fn compress(codec: i16, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+pub fn compress(codec: i16, plain: Vec<u8>) -> io::Result<Vec<u8>> {
     match codec {
         0 => Ok(plain),
         1 => {
