@@ -1,6 +1,5 @@
 """Measures how fast brokers start and fail over, whether load unseats their leaders, and what they cost when idle."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -16,14 +15,13 @@ from brokers import brokers
 from figures import Figure, spread
 from nodes import wait_until
 from options import read_options
-from server import PATIENCE_S, BenchmarkError, progress, run_or_explain
+from server import CORES, PATIENCE_S, BenchmarkError, progress, run_or_explain
 from topics import Topic
 from writer import Writer
 
 NODES = 3
 # Two for each node to lead.
 PARTITIONS = 2 * NODES
-CORES = os.cpu_count() or 1
 
 
 @dataclass

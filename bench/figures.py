@@ -10,9 +10,12 @@ def spread(seconds: list[float]) -> str:
     return f"median {median(seconds) * 1000:,.0f} ms, worst {max(seconds) * 1000:,.0f} ms"
 
 
-def percentiles(seconds: list[float]) -> str:
+PERCENTILES = ["p50, ms", "p99, ms", "Worst, ms"]
+
+
+def percentiles(seconds: list[float]) -> list[str]:
     ms = sorted(1000 * each for each in seconds)
-    return f"p50 {ms[len(ms) // 2]:,.1f} ms, p99 {ms[len(ms) * 99 // 100]:,.1f} ms, max {ms[-1]:,.1f} ms"
+    return [f"{ms[place]:,.1f}" for place in (len(ms) // 2, len(ms) * 99 // 100, -1)]
 
 
 def markdown_table(figures: list[Figure]) -> str:

@@ -1,4 +1,4 @@
-"""`trift processor` processes around one broker, with default settings and one job."""
+"""`trift processor` processes around their brokers, with default settings and one job."""
 
 import tempfile
 import time
@@ -69,10 +69,10 @@ class Fleet:
 
 
 @contextmanager
-def processors(binary: Path, launchers: list[Launcher]) -> Iterator[Fleet]:
-    """Starts a broker, and a processor for each launcher, in empty folders."""
-    with brokers(binary, 1) as cluster, tempfile.TemporaryDirectory(prefix="trift-bench-") as folder:
-        wait_until("the broker is ready", cluster.nodes[0].is_ready)
+def processors(binary: Path, launchers: list[Launcher], broker_count: int = 1) -> Iterator[Fleet]:
+    """Starts the brokers, and a processor for each launcher, in empty folders."""
+    with brokers(binary, broker_count) as cluster, tempfile.TemporaryDirectory(prefix="trift-bench-") as folder:
+        wait_until("the brokers are ready", lambda: all(node.is_ready() for node in cluster.nodes))
         fleet, free = Fleet(cluster.servers), free_addresses()
         with supervised(fleet.nodes):
             for number, launcher in enumerate(launchers, 1):

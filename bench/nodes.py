@@ -4,7 +4,7 @@ import random
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -59,13 +59,7 @@ class Node(Server):
 
     def is_ready(self) -> bool:
         self.check_alive()
-        with suppress(OSError, BenchmarkError):
-            self.request_text("GET", "/readyz")
-            return True
-        return False
-
-    def resident_mib(self) -> float:
-        return float(self.process.memory_info().rss / (1 << 20))
+        return super().is_ready()
 
 
 @contextmanager

@@ -18,10 +18,14 @@ class Options:
         return self.given_binary.resolve() if self.given_binary else build_release()
 
 
-def read_options(description: str | None, parts: Collection[str]) -> Options:
+def parser_of(description: str | None, parts: Collection[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--trift", type=Path, help="a binary to measure (default: build the release binary)")
     parser.add_argument("--only", choices=parts, action="append", help="a part to run (default: all)")
     parser.add_argument("--tiny", action="store_true", help="only show that the benchmark works")
-    args = parser.parse_args()
+    return parser
+
+
+def read_options(description: str | None, parts: Collection[str]) -> Options:
+    args = parser_of(description, parts).parse_args()
     return Options(args.trift, args.only or list(parts), args.tiny)

@@ -1,4 +1,4 @@
-"""Measures the processors' latency, their failover, what more nodes gain, and state that is larger than memory."""
+"""Measures the processors' failover, what more nodes gain, and state that is larger than memory."""
 
 import os
 import sys
@@ -7,7 +7,6 @@ from cgroups import cpu_limit, memory_limit
 from figures import Figure, markdown_table
 from options import read_options
 from processors_failover import failover
-from processors_latency import latency
 from processors_memory import LIMIT_MIB, memory
 from processors_scaling import scaling
 from server import progress, run_or_explain
@@ -15,7 +14,7 @@ from sizes import FULL, TINY
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in [latency, failover, scaling, memory]}
+    parts = {part.__name__: part for part in [failover, scaling, memory]}
     options = read_options(__doc__, parts)
     names, size = options.parts, TINY if options.is_tiny else FULL
 

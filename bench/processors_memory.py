@@ -1,7 +1,6 @@
 """More keys than fit in a processor's memory."""
 
 import random
-import re
 import signal
 import time
 from collections.abc import Iterator
@@ -35,12 +34,6 @@ CREATE MATERIALIZED VIEW histogram AS SELECT hits, COUNT(*) AS names FROM totals
 """
 
 
-def peak_resident_mib(node: Node) -> float:
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    # A process that has just died has no such line.
-    return max(map(int, re.findall(r"^VmHWM:\s*(\d+) kB", status, re.M)), default=0) / 1024
-
-
 def was_killed(node: Node) -> bool:
     with suppress(psutil.TimeoutExpired):
         return bool(node.process.wait(5) == -signal.SIGKILL)
@@ -65,7 +58,7 @@ def run(fleet: Fleet, keys: int, samples: int) -> str:
         node.request("PUT", ROUTE, script.encode())
         while histogram != expected:
             time.sleep(0.25)
-            peak = max(peak, peak_resident_mib(node))
+            peak = max(peak, node.peak_resident_mib())
             latest = {row["hits"]: row["names"] for row in fleet.get(f"{ROUTE}/views/histogram")["rows"]}
             if latest != histogram:
                 histogram, changed_at = latest, time.perf_counter()
@@ -76,7 +69,7 @@ def run(fleet: Fleet, keys: int, samples: int) -> str:
         if not was_killed(node):
             raise
         return f"killed after {changed_at - started:.1f} s and {sum(histogram.values()):,} keys, at {peak:.0f} MiB"
-    return f"survived: {changed_at - started:.1f} s, at most {peak_resident_mib(node):.0f} MiB resident"
+    return f"survived: {changed_at - started:.1f} s, at most {node.peak_resident_mib():.0f} MiB resident"
 
 
 def memory(binary: Path, size: Size) -> Iterator[Figure]:

@@ -9,7 +9,7 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import psutil
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PATIENCE_S = 120
+CORES = len(os.sched_getaffinity(0))
 WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -61,6 +62,20 @@ class Server:
         times = self.process.cpu_times()
         return times.user + times.system
 
+    def resident_mib(self) -> float:
+        return float(self.process.memory_info().rss / (1 << 20))
+
+    def peak_resident_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        # A process that has just died has no such line.
+        return max(map(int, re.findall(r"VmHWM:\s+(\d+) kB", status)), default=0) / 1024
+
+    def is_ready(self) -> bool:
+        with suppress(OSError, BenchmarkError):
+            self.request_text("GET", "/readyz")
+            return True
+        return False
+
     def request(self, method: str, path: str, body: bytes | None = None) -> Any:
         return json.loads(self.request_text(method, path, body))
 
@@ -74,9 +89,9 @@ class Server:
 
 
 @contextmanager
-def trift_dev(binary: Path, folder: Path) -> Iterator[Server]:
+def trift_dev(binary: Path, folder: Path, *flags: str) -> Iterator[Server]:
     log = folder / "trift.log"
-    command = [str(binary), "dev", "--data-dir", str(folder / "data")]
+    command = [str(binary), "dev", "--data-dir", str(folder / "data"), *flags]
     command += ["--kafka-addr", "127.0.0.1:0", "--http-addr", "127.0.0.1:0"]
     with log.open("w") as sink, subprocess.Popen(command, env=without_settings(), stdout=sink, stderr=sink) as process:
         try:

@@ -1,4 +1,4 @@
-"""How much each part of the processors' benchmark does."""
+"""How much each part of the benchmarks of speed and of processors does."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,14 @@ class Size:
     keys: int
     # How many rows of a view are looked up.
     samples: int
+    # The workloads' input.
+    events: int
+    text_lines: int
+    # How often a short run is timed.
+    repeats: int
+    # What is written to a log or a disk in each round.
+    log_bytes: int
+    records_per_s: int
 
 
 FULL = Size(
@@ -31,6 +39,11 @@ FULL = Size(
     words=80_000_000,
     keys=20_000_000,
     samples=200,
+    events=2_000_000,
+    text_lines=1_400_000,
+    repeats=3,
+    log_bytes=2 * 10**9,
+    records_per_s=10_000,
 )
 TINY = Size(
     is_real=False,
@@ -42,4 +55,9 @@ TINY = Size(
     words=10_000,
     keys=10_000,
     samples=5,
+    events=10_000,
+    text_lines=1000,
+    repeats=1,
+    log_bytes=10**7,
+    records_per_s=200,
 )

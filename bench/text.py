@@ -22,14 +22,14 @@ def random_dictionary(rng: np.random.Generator) -> list[str]:
     return list(dict.fromkeys(words))[:DICTIONARY_SIZE]
 
 
-def write_text(path: Path, lines: int, seed: int) -> Counts:
-    """Writes lines of words drawn uniformly from the dictionary, and returns how often it drew each."""
+def write_text(path: Path, lines: int, seed: int, distinct: int = DICTIONARY_SIZE) -> Counts:
+    """Writes lines of words drawn uniformly from so many, and returns how often it drew each."""
     rng = np.random.default_rng(seed)
     dictionary = np.array(random_dictionary(rng), dtype=object)
     drawn = np.zeros(DICTIONARY_SIZE, np.int64)
     with path.open("w") as out:
         for start in range(0, lines, LINES_PER_CHUNK):
-            choices = rng.integers(DICTIONARY_SIZE, size=(min(LINES_PER_CHUNK, lines - start), WORDS_PER_LINE))
+            choices = rng.integers(distinct, size=(min(LINES_PER_CHUNK, lines - start), WORDS_PER_LINE))
             drawn += np.bincount(choices.ravel(), minlength=DICTIONARY_SIZE)
             out.writelines(" ".join(words) + "\n" for words in dictionary[choices].tolist())
     return {word: count for word, count in zip(dictionary.tolist(), drawn.tolist(), strict=True) if count}

@@ -15,10 +15,12 @@ CHUNK = 100_000
 # Each round of 50 events is 1 person, then 3 auctions, then 46 bids.
 ROUND = 50
 EVENTS_PER_SECOND = 10_000
+MIN_SECONDS = 40  # A small run has fewer events a second, so that it still spans several windows.
 START = np.datetime64("2026-01-01T23:59:55.000")  # Even a small run crosses midnight.
 DELAYED_SHARE = 0.1
 MAX_DELAY_MS = 3000
 FIRST_ID = 1000
+THE_ONE_ID = FIRST_ID + 17  # It passes the workload `filter`.
 HOT_FOR = 100  # A hot person or auction gives way after this many new ones.
 LEAD = 10  # An event may refer to an id this far ahead of its creation.
 ACTIVE_PEOPLE = 1000
@@ -33,8 +35,8 @@ STATES = ["TX", "MA", "CO", "CA", "NE", "NV", "FL", "OK"]
 class Source:
     """The seeded random choices that every kind of record is built from."""
 
-    def __init__(self, seed: int, events_per_second: int) -> None:
-        self.events_per_second = events_per_second
+    def __init__(self, seed: int, events_per_second: int, one_key: bool) -> None:
+        self.events_per_second, self.one_key = events_per_second, one_key
         self.rng = np.random.default_rng(seed)
         self.letters = self.rng.integers(ord("a"), ord("z") + 1, 1 << 22, np.uint8).tobytes().decode()
 
@@ -53,6 +55,8 @@ class Source:
 
     def ids(self, newest: Ints, recent: int, hot_share: float, hot_offset: int = 0) -> Ints:
         """The id that is hot at the moment or, failing that, any recent one."""
+        if self.one_key:
+            return np.full(len(newest), THE_ONE_ID)
         hot = newest // HOT_FOR * HOT_FOR + hot_offset
         cold = self.rng.integers(np.maximum(newest - recent + 1, 0), newest + LEAD + 1)
         return np.where(self.rng.random(len(newest)) < hot_share, FIRST_ID + hot, FIRST_ID + cold)
@@ -98,7 +102,7 @@ def auctions(source: Source, events: Ints) -> Columns:
 def bids(source: Source, events: Ints) -> Columns:
     count = len(events)
     choices = np.where(source.rng.random(count) < 0.5, HOT_CHANNELS, CHANNELS)
-    channels = source.rng.integers(choices).tolist()
+    channels = [0] * count if source.one_key else source.rng.integers(choices).tolist()
     return {
         "id": events.tolist(),
         "auction": source.ids(events // ROUND * 3 + 2, OPEN_AUCTIONS, hot_share=0.5).tolist(),
@@ -118,9 +122,12 @@ def json_lines(columns: Columns) -> Iterator[str]:
     return (template % row for row in zip(*columns.values(), strict=True))
 
 
-def write_auction(data: Path, count: int, seed: int, events_per_second: int = EVENTS_PER_SECOND) -> None:
-    """One event in ten is up to 3 s out of order, so the tables' watermarks make none late."""
-    source = Source(seed, events_per_second)
+def write_auction(data: Path, count: int, seed: int, one_key: bool = False) -> None:
+    """One event in ten is up to 3 s out of order, so the tables' watermarks make none late.
+
+    With `one_key`, all bids have one auction, bidder and channel, and all auctions one seller.
+    """
+    source = Source(seed, min(EVENTS_PER_SECOND, count // MIN_SECONDS), one_key)
     delays = source.rng.integers(MAX_DELAY_MS + 1, size=count) * (source.rng.random(count) < DELAYED_SHARE)
     arrivals = np.argsort(source.times_ms(np.arange(count)) + delays, kind="stable")
     slots = arrivals % ROUND

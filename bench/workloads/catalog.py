@@ -32,6 +32,10 @@ class Table:
     def path(self, data: Path) -> Path:
         return data.resolve() / (self.name + (".txt" if self.is_text else ".jsonl"))
 
+    def over_files(self, path: Path) -> str:
+        options = f"'connector' = 'filesystem', 'path' = '{path}', 'format' = '{self.format}'"
+        return f"CREATE TABLE {self.name} {self.schema}\nWITH ({options})"
+
 
 def query(name: str) -> str:
     return (ROOT / "queries" / f"{name}.sql").read_text()
@@ -44,11 +48,12 @@ def inputs(name: str) -> list[Table]:
     return [Table(table, schema) for table, schema in declared if table in read]
 
 
-def file_script(name: str, data: Path) -> str:
+def file_script(name: str, data: Path, before_query: str = "") -> str:
     """The workload as a script for `trift run`."""
-    tables = (
-        f"CREATE TABLE {table.name} {table.schema}\n"
-        f"WITH ('connector' = 'filesystem', 'path' = '{table.path(data)}', 'format' = '{table.format}');\n"
-        for table in inputs(name)
-    )
-    return "".join(tables) + query(name)
+    return "".join(f"{table.over_files(table.path(data))};\n" for table in inputs(name)) + before_query + query(name)
+
+
+def insert_into_answer(columns: dict[str, str], options: str) -> str:
+    """What stands before a query whose rows go to a table."""
+    declared = ", ".join(f"`{column}` {kind}" for column, kind in columns.items())
+    return f"CREATE TABLE answer ({declared}) {options};\nINSERT INTO answer\n"

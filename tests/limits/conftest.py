@@ -9,7 +9,6 @@ import pytest
 
 import bench_path  # noqa: F401
 from capped import Capped, capped
-from processors_memory import peak_resident_mib
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +22,7 @@ def survivor(binary: Path, role: str) -> Iterator[Capped]:
     with capped(binary, role) as server:
         yield server
         server.check_serves_others()
-        print(f"The server took {server.cpu_seconds():.1f} s of CPU and {peak_resident_mib(server):.0f} MiB")
+        print(f"The server took {server.cpu_seconds():.1f} s of CPU and {server.peak_resident_mib():.0f} MiB")
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ and fails if CPU time or memory grows faster than the work."""
 
 import argparse
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import bench_path  # noqa: F401
@@ -11,11 +11,9 @@ from brokers import brokers
 from frames import Api, array, ask, blob, connect, fields, frame, i16, i32, i64, string, text_at
 from nodes import Node, free_addresses, supervised, wait_until
 from patience import patiently
-from processors_memory import peak_resident_mib
 from server import BenchmarkError, build_release, run_or_explain
 from topics import Topic
 
-MEMORY_MIB = 128
 RECORDS_A_WINDOW = 1000
 JOB = """
 SET 'trift.shards' = '2';
@@ -35,6 +33,7 @@ class Size:
     keys: int = 20_000
     partitions: int = 20
     groups: int = 100
+    memory_mib: int = 128
 
 
 USUAL = Size()
@@ -45,6 +44,7 @@ LARGER = {
     "partitions": (replace(USUAL, partitions=10 * USUAL.partitions), 10),
     "groups": (replace(USUAL, groups=10 * USUAL.groups), 10),
     "all": (Size(10 * USUAL.records, 10 * USUAL.keys, 10 * USUAL.partitions, 10 * USUAL.groups), 10),
+    "all and memory": (Size(*(10 * value for value in astuple(USUAL))), 10),
 }
 # Ten times the work, and a fifth for the noise of a shared machine.
 MOST_CPU_FACTOR = 12
@@ -112,7 +112,7 @@ def measure(binary: Path, size: Size) -> dict[str, float]:
         cluster.settle(quiet_s=2)
         for number in range(size.groups):
             form_group(cluster.nodes[0].kafka, number)
-        command = [str(binary), "processor", "--brokers", cluster.servers, "--memory-mib", str(MEMORY_MIB)]
+        command = [str(binary), "processor", "--brokers", cluster.servers, "--memory-mib", str(size.memory_mib)]
         processor = Node(command, Path(folder) / "processor", cluster.servers, next(free_addresses()))
         with supervised([processor]):
             wait_until("the processor is ready", processor.is_ready)
@@ -120,8 +120,8 @@ def measure(binary: Path, size: Size) -> dict[str, float]:
             return {
                 "brokers' CPU s": sum(node.cpu_seconds() for node in cluster.nodes),
                 "processor's CPU s": processor.cpu_seconds(),
-                "a broker's MiB": max(map(peak_resident_mib, cluster.nodes)),
-                "processor's MiB": peak_resident_mib(processor),
+                "a broker's MiB": max(node.peak_resident_mib() for node in cluster.nodes),
+                "processor's MiB": processor.peak_resident_mib(),
             }
 
 
@@ -131,11 +131,11 @@ def main() -> None:
     args = parser.parse_args()
     binary = args.trift.resolve() if args.trift else build_release()
     usual, too_much = measure(binary, USUAL), []
-    print(f"{'':16}" + "".join(f"{name:>20}" for name in usual))
-    print(f"{'usual':16}" + "".join(f"{value:20.1f}" for value in usual.values()), flush=True)
+    print(f"{'':20}" + "".join(f"{name:>20}" for name in usual))
+    print(f"{'usual':20}" + "".join(f"{value:20.1f}" for value in usual.values()), flush=True)
     for case, (size, most_memory_factor) in LARGER.items():
         figures = measure(binary, size)
-        print(f"{'10 x ' + case:16}" + "".join(f"{value:20.1f}" for value in figures.values()), flush=True)
+        print(f"{'10 x ' + case:20}" + "".join(f"{value:20.1f}" for value in figures.values()), flush=True)
         for name, value in figures.items():
             if value > usual[name] * (MOST_CPU_FACTOR if "CPU" in name else most_memory_factor):
                 too_much.append(f"{name} with ten times {case}")

@@ -36,7 +36,9 @@ class Visitors:
         with frames.connect(f"{leader.host}:{leader.port}") as connection:
             connection.sendall(frames.init_producer_id() * PRODUCERS_A_VISIT)
             granted = [frames.fields("ihq", frames.receive(connection)) for _ in range(PRODUCERS_A_VISIT)]
-            writes = [frames.produce("once", frames.batch(b"once", id_)) for _, error, id_ in granted if not error]
+            writes = [
+                frames.produce("once", frames.batch(b"once", producer=id_)) for _, error, id_ in granted if not error
+            ]
             connection.sendall(b"".join(writes))
             errors = [error for _, error, _ in granted]
             errors += [frames.partition_error(frames.receive(connection)) for _ in writes]

@@ -159,9 +159,12 @@ def test_a_partition_forgets_its_longest_silent_producers(broker: Capped) -> Non
     topic = broker.topic()
     with connect(broker.kafka) as connection:
         for first in range(0, 12_000, 50):
-            connection.sendall(b"".join(produce(topic, batch(b"", id_)) for id_ in range(first, first + 50)))
+            connection.sendall(b"".join(produce(topic, batch(b"", producer=id_)) for id_ in range(first, first + 50)))
             assert {partition_error(receive(connection)) for _ in range(50)} == {0}
-        gap = [partition_error(ask(connection, produce(topic, batch(b"", id_, 7)))) for id_ in (2000, 1999)]
+        gap = [
+            partition_error(ask(connection, produce(topic, batch(b"", producer=id_, sequence=7))))
+            for id_ in (2000, 1999)
+        ]
     assert gap == [KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER, 0]
 
 

@@ -1,4 +1,7 @@
-"""Kafka requests written out by hand, for what no client library would send. All are of versions without tags."""
+"""Kafka requests written out by hand, for what no client library would send, or not cheaply enough.
+
+All are of versions without tags.
+"""
 
 import socket
 import struct
@@ -8,7 +11,6 @@ from typing import Any
 
 from kafka.record.default_records import DefaultRecordBatchBuilder  # type: ignore[import-untyped]
 
-import bench_path  # noqa: F401
 from server import PATIENCE_S
 
 
@@ -49,26 +51,25 @@ def array(*items: bytes) -> bytes:
 
 
 def frame(api: Api, version: int, body: bytes) -> bytes:
-    return blob(i16(api) + i16(version) + i32(0) + string("limits") + body)
+    return blob(i16(api) + i16(version) + i32(0) + string("frames") + body)
 
 
-def batch(value: bytes, producer: int = -1, sequence: int = 0) -> bytes:
+def batch(*values: bytes, producer: int = -1, sequence: int = 0) -> bytes:
     epoch, sequence = (-1, -1) if producer < 0 else (0, sequence)
     builder = DefaultRecordBatchBuilder(2, 0, False, producer, epoch, sequence, 1 << 30)
-    builder.append(0, int(time.time() * 1000), None, value, [])
+    for offset, value in enumerate(values):
+        builder.append(offset, int(time.time() * 1000), None, value, [])
     return bytes(builder.build())
 
 
-def produce(topic: str, records: bytes) -> bytes:
-    partitions = array(i32(0) + blob(records))
+def produce(topic: str, records: bytes, partition: int = 0) -> bytes:
+    partitions = array(i32(partition) + blob(records))
     return frame(Api.PRODUCE, 3, string(None) + i16(-1) + i32(PATIENCE_S * 1000) + array(string(topic) + partitions))
 
 
-def fetch(topic: str, repeats: int = 1) -> bytes:
-    """Asks for all of the first partition."""
-    everything = i32((1 << 31) - 1)
-    partitions = array(*[i32(0) + i64(0) + everything] * repeats)
-    return frame(Api.FETCH, 4, i32(-1) + i32(0) + i32(0) + everything + b"\0" + array(string(topic) + partitions))
+def fetch(topic: str, repeats: int = 1, partition: int = 0, offset: int = 0, max_bytes: int = (1 << 31) - 1) -> bytes:
+    partitions = array(*[i32(partition) + i64(offset) + i32(max_bytes)] * repeats)
+    return frame(Api.FETCH, 4, i32(-1) + i32(0) + i32(0) + i32(max_bytes) + b"\0" + array(string(topic) + partitions))
 
 
 def init_producer_id(transactional_id: str | None = None, timeout_ms: int = 60_000) -> bytes:
