@@ -32,6 +32,8 @@ const TICK: Duration = Duration::from_millis(100);
 const EXPIRY_CHECK: Duration = Duration::from_secs(60);
 /// How long a node keeps the registry in memory once it has stopped leading it.
 const REGISTRY_CHECK: Duration = Duration::from_secs(5);
+/// How often a node that no controller has enrolled asks the others whom they hear.
+const CONTROLLER_SEARCH: Duration = Duration::from_secs(3);
 /// A follower that is one to two of these behind is out of sync.
 const LAG_CHECK: Duration = Duration::from_secs(5);
 
@@ -191,7 +193,16 @@ impl Node {
                 self.registry.tidy().await;
             }
         };
-        tokio::join!(groups, followers, offsets, schemas);
+        // The controller dials only the catalog's nodes, so a new one must find it.
+        let search = async {
+            loop {
+                sleep(CONTROLLER_SEARCH).await;
+                if !self.is_enrolled() {
+                    self.peers.ask_around().await;
+                }
+            }
+        };
+        tokio::join!(groups, followers, offsets, schemas, search);
     }
 
     /// Dials the catalog's nodes, and stores their addresses for the next start.

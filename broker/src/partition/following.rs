@@ -92,7 +92,7 @@ impl Partition {
         }
         let roster = self.group.roster();
         let Some((leader, Claim { term, is_serving, in_sync, .. })) = self.claimant() else {
-            let may_win = roster.is_voter(me) && roster.is_quorum(|id| self.liveness().is_live(id.node));
+            let may_win = roster.may_stand(me) && roster.is_quorum(|id| self.liveness().is_live(id.node));
             let is_stopping = self.liveness().presence(me.node).is_some_and(|own| own.mood.is_stopping);
             return (may_win && !is_stopping).then_some(Errand::Stand);
         };

@@ -179,7 +179,8 @@ impl Partition {
         let has_room = !mood(best).lacks_space;
         let Mood { is_stopping, lacks_space } = mood(me);
         let is_urgent = is_stopping || (lacks_space && has_room) || self.damage().is_some();
-        let is_preferred = duty.is_current && has_room && place(best) < place(me);
+        // A leader that has committed its own demotion gets a vote again only by checking in with another.
+        let is_preferred = duty.is_current && has_room && (place(best) < place(me) || !roster.is_voter(me));
         (is_urgent || is_preferred).then_some(Heir { id: best, is_urgent })
     }
 

@@ -88,6 +88,20 @@ impl Peers {
         Ok(self.greet(address, None).await?.1)
     }
 
+    /// Dials the nodes that its acquaintances hear now, and may not have heard when they were greeted.
+    pub(crate) async fn ask_around(&self) {
+        for info in self.liveness.nodes().into_iter().filter(|info| info.id != self.me.id) {
+            if let Ok(welcome) = self.inquire(&info.raft_addr).await
+                && welcome.from.id == info.id
+            {
+                for (node, address) in welcome.directory {
+                    rare!(NodeFoundByAsking, node != self.id() && self.link(node).is_none());
+                    self.learn(node, address);
+                }
+            }
+        }
+    }
+
     pub(super) async fn greet(
         &self,
         address: &str,

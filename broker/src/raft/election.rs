@@ -54,7 +54,10 @@ impl<R: Replica> Group<R> {
     pub(crate) async fn elect(&self) {
         rare!(ElectionCalled);
         self.host.metrics.elections.inc();
-        self.voting.note_vote(Term(self.term().0 + 1), Election::Own, self.roster().voters().len().saturating_sub(1));
+        let voters = self.roster().voters();
+        rare!(DemotedVoterStood, !voters.contains(&self.id()));
+        let others = voters.iter().filter(|id| **id != self.id()).count();
+        self.voting.note_vote(Term(self.term().0 + 1), Election::Own, others);
         drop(self.raft.trigger().elect(false).await);
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Roster {
     voter_sets: Vec<BTreeSet<ReplicaId>>,
     pub(crate) learners: BTreeSet<ReplicaId>,
     is_committed: bool,
+    /// Those of the latest membership that is known to be committed.
+    committed_voters: BTreeSet<ReplicaId>,
 }
 
 impl Roster {
@@ -26,6 +28,12 @@ impl Roster {
 
     pub(crate) fn is_voter(&self, id: ReplicaId) -> bool {
         self.voter_sets.iter().any(|voters| voters.contains(&id))
+    }
+
+    /// A voter that is being demoted may be the only one with the entry that says so. The others then need its vote,
+    /// and their logs are too short to get it. So it stands until that entry commits (Raft's dissertation, 4.2.2).
+    pub(crate) fn may_stand(&self, id: ReplicaId) -> bool {
+        self.is_voter(id) || self.committed_voters.contains(&id)
     }
 
     pub(crate) fn has(&self, id: ReplicaId) -> bool {
@@ -70,6 +78,7 @@ impl<R: Replica> Group<R> {
             voter_sets: latest.get_joint_config().clone(),
             learners: latest.learner_ids().collect(),
             is_committed: now.membership_config.log_id() == now.committed_membership_config.log_id(),
+            committed_voters: now.committed_membership_config.membership().voter_ids().collect(),
         }
     }
 
@@ -110,5 +119,24 @@ impl<R: Replica> Group<R> {
         let progress = self.raft.metrics().borrow_watched().replication.clone()?;
         let live = progress.into_iter().filter(|(id, _)| *id != self.id && self.host.peers.liveness.is_live(id.node));
         live.filter_map(|(_, matched)| Some(LogIndex(matched?.index))).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_demoted_voter_stands_until_that_is_committed() {
+        let ids = |nodes: &[u64]| nodes.iter().map(|&node| ReplicaId::from(node)).collect::<BTreeSet<_>>();
+        let roster = |committed_voters| Roster {
+            voter_sets: vec![ids(&[1, 2, 4])],
+            learners: ids(&[3, 5]),
+            is_committed: committed_voters == ids(&[1, 2, 4]),
+            committed_voters,
+        };
+        let standing = |roster: Roster| Vec::from_iter((1..=5).filter(|&node| roster.may_stand(node.into())));
+        assert_eq!(standing(roster(ids(&[1, 2, 3, 4]))), [1, 2, 3, 4]);
+        assert_eq!(standing(roster(ids(&[1, 2, 4]))), [1, 2, 4]);
     }
 }
