@@ -94,10 +94,7 @@ impl Peers {
             if let Ok(welcome) = self.inquire(&info.raft_addr).await
                 && welcome.from.id == info.id
             {
-                for (node, address) in welcome.directory {
-                    rare!(NodeFoundByAsking, node != self.id() && self.link(node).is_none());
-                    self.learn(node, address);
-                }
+                welcome.directory.into_iter().for_each(|(node, address)| self.learn(node, address));
             }
         }
     }
