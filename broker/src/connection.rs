@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout, timeout_at};
 use trift_config::broker::limits::{
@@ -22,7 +22,7 @@ use trift_config::listener::Security;
 
 use crate::api::{self, Client, Reply};
 use crate::capacity::{Kind, Pace, Place, Share, Tenant};
-use crate::env::{Connection, Listener};
+use crate::env::{Chunk, Connection, Listener, Outlet};
 use crate::node::{Endpoint, Node};
 use crate::security::{ANONYMOUS, Session};
 
@@ -31,7 +31,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A reply, with the memory that it holds.
 struct Queued<'a> {
-    reply: Reply<Vec<Bytes>>,
+    reply: Reply<Vec<Chunk>>,
     /// Of the connection's own limit.
     in_flight: SemaphorePermit<'a>,
     /// For as long as the request's batches await their commit.
@@ -196,7 +196,7 @@ async fn read_request<'a>(
 }
 
 /// Serves a request, and finds the memory for its response.
-async fn answer(node: &Node, client: &Client, frame: Bytes) -> (Reply<Vec<Bytes>>, Option<Share>) {
+async fn answer(node: &Node, client: &Client, frame: Bytes) -> (Reply<Vec<Chunk>>, Option<Share>) {
     let tenant = &client.tenant;
     loop {
         let reply = api::dispatch(node, client, frame.clone()).await;
@@ -233,8 +233,8 @@ async fn hurry_when_due(reader: &mut (impl AsyncBufRead + Unpin), tenant: &Tenan
     pending().await
 }
 
-fn size_of_frame(frame: &[Bytes]) -> usize {
-    frame.iter().map(Bytes::len).sum()
+fn size_of_frame(frame: &[Chunk]) -> usize {
+    frame.iter().map(|chunk| chunk.len()).sum()
 }
 
 pub(crate) async fn read_frame(reader: &mut (impl AsyncRead + Unpin), size: usize) -> io::Result<Bytes> {
@@ -257,11 +257,7 @@ async fn read_more(reader: &mut (impl AsyncRead + Unpin), frame: &mut Vec<u8>, s
     }
 }
 
-async fn send(
-    mut writer: impl AsyncWrite + Unpin,
-    tenant: &Tenant,
-    mut queue: mpsc::Receiver<Queued<'_>>,
-) -> io::Result<()> {
+async fn send(mut writer: Box<dyn Outlet>, tenant: &Tenant, mut queue: mpsc::Receiver<Queued<'_>>) -> io::Result<()> {
     let mut pace = Pace::new(tenant);
     while let Some(Queued { reply, in_flight: _in_flight, request, response: _response }) = queue.recv().await {
         let frame = match reply {
@@ -270,18 +266,39 @@ async fn send(
             Reply::Close(_) | Reply::HangUp => break,
         };
         drop(request);
-        let mut slices: Vec<_> = frame.iter().flatten().map(|chunk| IoSlice::new(chunk)).collect();
-        let mut unsent = slices.as_mut_slice();
-        while !unsent.is_empty() {
-            match pace.step(writer.write_vectored(unsent)).await? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                sent => IoSlice::advance_slices(&mut unsent, sent),
-            }
-        }
+        write_frame(&mut *writer, &mut pace, &frame.unwrap_or_default()).await?;
         pace.step(async { writer.flush().await.map(|()| 0) }).await?;
         if queue.is_empty() {
             pace = Pace::new(tenant);
         }
     }
     timeout(MAX_STALL, writer.shutdown()).await?
+}
+
+async fn write_frame(writer: &mut dyn Outlet, pace: &mut Pace<'_>, frame: &[Chunk]) -> io::Result<()> {
+    let mut slices = Vec::with_capacity(frame.len());
+    for chunk in frame {
+        let mut sent = 0;
+        if chunk.original.is_some() && writer.socket().is_some() {
+            write_slices(writer, pace, &mut std::mem::take(&mut slices)).await?;
+            while let Some(socket) = writer.socket().filter(|_| sent < chunk.len()) {
+                match pace.step(async { Ok(chunk.send_original(sent, socket).await) }).await? {
+                    0 => break,
+                    moved => sent += moved,
+                }
+            }
+        }
+        slices.extend((sent < chunk.len()).then(|| IoSlice::new(&chunk[sent..])));
+    }
+    write_slices(writer, pace, &mut slices).await
+}
+
+async fn write_slices(writer: &mut dyn Outlet, pace: &mut Pace<'_>, mut unsent: &mut [IoSlice<'_>]) -> io::Result<()> {
+    while !unsent.is_empty() {
+        match pace.step(writer.write_vectored(unsent)).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            sent => IoSlice::advance_slices(&mut unsent, sent),
+        }
+    }
+    Ok(())
 }

@@ -228,7 +228,7 @@ impl Fetch {
                 .map(|it| AbortedTransaction { producer_id: it.producer_id, first_offset: it.first_offset })
                 .collect()
         });
-        let records = Pieces(batches.into_iter().map(Batch::into_bytes).collect());
+        let records = Pieces(batches.into_iter().map(Batch::into_chunk).collect());
         pass.bytes += records.bytes();
         // A remnant that was too small for this partition would cost each of the others a read, mostly in vain.
         let is_full = has_more && pass.room < source.max_bytes();

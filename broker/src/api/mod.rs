@@ -69,6 +69,7 @@ use failed_batches::FailedBatches;
 
 use crate::capacity::Tenant;
 use crate::connection::Entrance;
+use crate::env::Chunk;
 use crate::metrics::Metrics;
 use crate::node::{Endpoint, Node};
 use crate::peers::NodeInfo;
@@ -166,7 +167,7 @@ macro_rules! apis {
         pub(crate) const CODECS: &[fuzzing::Codec] =
             &[$(fuzzing::Codec::of::<$module::Request, $module::Response>(&$module::API)),*];
 
-        async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Bytes>>, Malformed> {
+        async fn route(call: &Call<'_>, header: &RequestHeader, body: Bytes) -> Result<Reply<Vec<Chunk>>, Malformed> {
             let stopwatch = (Arc::clone(&call.node.metrics), Instant::now());
             $(if header.api_key == $module::API.key {
                 let mut request: $module::Request = $module::API.decode(header.version, body)?;
@@ -217,7 +218,7 @@ fn encode_reply<T: Wire + 'static>(
     header: &RequestHeader,
     reply: Reply<T>,
     (metrics, began): (Arc<Metrics>, Instant),
-) -> Reply<Vec<Bytes>> {
+) -> Reply<Vec<Chunk>> {
     let (version, correlation_id) = (header.version, header.correlation_id);
     reply.map(move |response| {
         let writer = api.encode(version, correlation_id, &response);
@@ -250,7 +251,7 @@ pub(crate) fn only_asks(frame: &[u8]) -> bool {
 }
 
 /// Serves one request. The protocol has no way to refuse an unknown one but to close the connection.
-pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Reply<Vec<Bytes>> {
+pub(crate) async fn dispatch(node: &Node, client: &Client, frame: Bytes) -> Reply<Vec<Chunk>> {
     if client.session.expects_bare_token() {
         return sasl_authenticate::handle_bare(node, client, &frame).await;
     }

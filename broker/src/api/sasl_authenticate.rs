@@ -4,6 +4,7 @@ use bytes::Bytes;
 use tokio::time::timeout;
 
 use super::{Api, Call, Client, MAX_ELECTION_WAIT, Reply};
+use crate::env::Chunk;
 use crate::node::Node;
 use crate::wire::{ErrorCode, Refusal, message};
 
@@ -26,7 +27,7 @@ pub(super) async fn handle(call: &Call<'_>, request: Request) -> Reply<Response>
 }
 
 /// For a token that came without headers. Its only way to fail is a closed connection.
-pub(super) async fn handle_bare(node: &Node, client: &Client, token: &[u8]) -> Reply<Vec<Bytes>> {
+pub(super) async fn handle_bare(node: &Node, client: &Client, token: &[u8]) -> Reply<Vec<Chunk>> {
     match exchange(node, client, token).await {
         Some(Ok(token)) => Reply::Now(vec![(token.len() as u32).to_be_bytes().to_vec().into(), token.into()]),
         None | Some(Err(_)) => Reply::HangUp,

@@ -4,6 +4,7 @@ mod builder;
 mod thinning;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use trift_records::{
 pub(crate) use builder::BatchBuilder;
 pub(crate) use trift_records::Record;
 
+use crate::env::{Cached, Chunk};
 use crate::stored::checksum;
 use crate::types::{Offset, Outcome, Producer, Term};
 use crate::wire::{ErrorCode, Refusal};
@@ -33,7 +35,7 @@ pub(crate) struct Batch {
     base_offset: Offset,
     leader_epoch: i32,
     max_timestamp: i64,
-    bytes: Bytes,
+    bytes: Chunk,
 }
 
 impl<'de> Deserialize<'de> for Batch {
@@ -121,7 +123,7 @@ impl Batch {
         if bytes.len() < at::RECORDS || bytes[at::MAGIC] != MAGIC {
             return None;
         }
-        let mut batch = Self { base_offset: Offset(0), leader_epoch: 0, max_timestamp, bytes };
+        let mut batch = Self { base_offset: Offset(0), leader_epoch: 0, max_timestamp, bytes: bytes.into() };
         batch.base_offset = Offset(i64::from_be_bytes(batch.field(0)));
         batch.leader_epoch = i32::from_be_bytes(batch.field(at::LEADER_EPOCH));
         (u32::from_be_bytes(batch.field(at::LENGTH)) as usize == batch.size() - at::LEADER_EPOCH).then_some(batch)
@@ -181,14 +183,24 @@ impl Batch {
     }
 
     /// The batch as it is served. One that was read from the log is not copied.
-    pub(crate) fn into_bytes(self) -> Bytes {
+    pub(crate) fn into_chunk(self) -> Chunk {
         let (prefix, rest) = self.parts();
         if self.bytes.starts_with(&prefix) { self.bytes } else { [&prefix, rest].concat().into() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.into_chunk().bytes
+    }
+
+    /// Notes where it was just read.
+    pub(crate) fn set_original(&mut self, file: Arc<Cached>, position: u64) {
+        self.bytes.original = Some((file, position));
+    }
+
     /// The same batch in memory of its own.
     pub(crate) fn copied(&self) -> Self {
-        Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
+        Self { bytes: Chunk { bytes: Bytes::copy_from_slice(&self.bytes), ..self.bytes.clone() }, ..*self }
     }
 
     pub(crate) fn size(&self) -> usize {

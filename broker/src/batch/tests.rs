@@ -58,7 +58,7 @@ pub(crate) fn compressed(batch: Batch, setting: usize) -> Batch {
     };
     let mut bytes = [&batch.bytes[..at::RECORDS], &records].concat();
     bytes[at::ATTRIBUTES + 1] |= codec;
-    Batch { bytes: sealed(bytes), ..batch }
+    Batch { bytes: sealed(bytes).into(), ..batch }
 }
 
 #[test]

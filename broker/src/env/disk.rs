@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Cached;
 use super::node_store::{NodeStore, SledStore};
 
 /// Keeps other processes out until it is dropped.
@@ -48,6 +49,10 @@ pub(crate) trait File {
     fn write_at(&mut self, position: u64, parts: &[&[u8]]) -> io::Result<()>;
     fn truncate(&mut self, size: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
+    /// A handle through which what is read now can be sent without a copy, if there is one to spare.
+    fn cached(&self) -> Option<Arc<Cached>> {
+        None
+    }
 }
 
 impl dyn Disk {
@@ -182,5 +187,9 @@ impl File for fs::File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn cached(&self) -> Option<Arc<Cached>> {
+        Cached::new(self)
     }
 }

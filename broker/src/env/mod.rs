@@ -2,6 +2,7 @@
 //!
 //! Durations and deadlines use `tokio::time`, which a test can pause. Only the wall clock needs a trait.
 
+mod chunk;
 mod disk;
 #[cfg(test)]
 pub(crate) mod memory;
@@ -11,8 +12,9 @@ mod node_store;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub(crate) use chunk::{Cached, Chunk};
 pub(crate) use disk::{Access, Disk, File, FolderLock};
-pub(crate) use network::{Connection, Listener, Network};
+pub(crate) use network::{Connection, Listener, Network, Outlet};
 pub(crate) use node_store::NodeStore;
 
 use crate::types::Uuid;

@@ -4,7 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 
 use async_trait::async_trait;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, WriteHalf};
+use tokio::net::tcp::OwnedWriteHalf;
 use tokio::net::{TcpListener, TcpStream};
 
 #[async_trait]
@@ -21,11 +22,26 @@ pub(crate) trait Listener: Send {
 
 pub(crate) struct Connection {
     pub(crate) reader: Box<dyn AsyncRead + Send + Unpin>,
-    pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
+    pub(crate) writer: Box<dyn Outlet>,
     /// This end's address, which is the one that a client reached.
     pub(crate) local: SocketAddr,
     pub(crate) peer: SocketAddr,
 }
+
+pub(crate) trait Outlet: AsyncWrite + Send + Unpin {
+    /// The socket, if what is written reaches it unchanged and at once.
+    fn socket(&self) -> Option<&TcpStream> {
+        None
+    }
+}
+
+impl Outlet for OwnedWriteHalf {
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self.as_ref())
+    }
+}
+
+impl<T: AsyncWrite + Send> Outlet for WriteHalf<T> {}
 
 pub(super) struct Tcp;
 

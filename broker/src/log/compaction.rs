@@ -8,12 +8,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use hashbrown::HashTable;
-use siphasher::sip128::SipHasher13;
 use trift_config::broker::limits::MIN_DISK_RESERVE_BYTES;
 
 use super::files::Files;
 use super::frame::{Frame, FrameReader};
+use super::latest::Latest;
 use super::segment::{Extent, Mark, Outline, SCAN_CHUNK_BYTES, Seen, Segment};
 use super::{Entry, Log, Payload};
 use crate::batch::Batch;
@@ -42,34 +41,6 @@ impl Rules {
             latest.is_some_and(|(_, marker)| batch.base_offset() < *marker)
         });
         is_aborted || batch.end_offset() <= self.start
-    }
-}
-
-/// The latest offset of each key below `end`. Keys are held as 128-bit hashes under a secret seed, so that their
-/// size does not matter and nobody can make two collide.
-struct Latest {
-    hasher: SipHasher13,
-    offsets: HashTable<([u64; 2], Offset)>,
-    end: Offset,
-}
-
-impl Latest {
-    fn new(end: Offset) -> Self {
-        Self { hasher: SipHasher13::new_with_key(&rand::random()), offsets: HashTable::new(), end }
-    }
-
-    fn hash(&self, key: &[u8]) -> [u64; 2] {
-        self.hasher.hash(key).as_u64().into()
-    }
-
-    fn note(&mut self, key: &[u8], offset: Offset) {
-        let hash = self.hash(key);
-        self.offsets.entry(hash[0], |(other, _)| *other == hash, |(other, _)| other[0]).insert((hash, offset));
-    }
-
-    fn supersedes(&self, key: &[u8], offset: Offset) -> bool {
-        let hash = self.hash(key);
-        self.offsets.find(hash[0], |(other, _)| *other == hash).is_some_and(|(_, latest)| *latest > offset)
     }
 }
 
@@ -139,7 +110,7 @@ fn unreadable(segment: &Segment, batch: &Batch) -> io::Error {
 
 impl<'a> Pass<'a> {
     fn new(files: &'a Files, rules: &'a Rules, segments: &[Arc<Segment>], clean_end: Offset) -> io::Result<Self> {
-        let mut latest = Latest::new(clean_end);
+        let mut latest = Latest::new(clean_end, rules.max_keys);
         for segment in segments.iter().filter(|segment| segment.extent().end.offset > clean_end) {
             let mut full_at = None;
             let is_whole = walk(files, segment, |Stored { batch, .. }| {
@@ -149,7 +120,7 @@ impl<'a> Pass<'a> {
                 let walked = batch.for_each_record(|record| {
                     let offset = batch.base_offset() + record.offset_delta;
                     if let Some(key) = record.key.filter(|_| offset >= clean_end && full_at.is_none()) {
-                        if latest.offsets.len() < rules.max_keys {
+                        if latest.len() < rules.max_keys {
                             latest.note(key, offset);
                         } else {
                             full_at = Some(offset);

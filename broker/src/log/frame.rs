@@ -2,12 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 
 use super::{Entry, Payload};
 use crate::batch::{Batch, NO_TIMESTAMP, PREFIX_BYTES};
-use crate::env::{Access, Disk, File};
+use crate::env::{Access, Cached, Disk, File};
 use crate::stored::{checksum, damage};
 use crate::types::{LogIndex, Offset, Term, UNREACHED};
 
@@ -21,6 +22,9 @@ const TRIM: u8 = 4;
 const DATED_BATCH: u8 = 5;
 
 const DATE_BYTES: usize = size_of::<i64>();
+
+/// Frames' headers lie between the batches, so each batch takes two calls of its own to send from its file.
+const SEND_FROM_FILE_BYTES: usize = 128 << 10;
 
 /// Every frame states its own index and offset, so a compacted segment may leave frames out.
 #[derive(Clone, Copy)]
@@ -150,6 +154,7 @@ pub(super) struct FrameReader {
     ahead: Bytes,
     chunk_bytes: usize,
     bytes_read: usize,
+    cached: Option<Arc<Cached>>,
 }
 
 impl FrameReader {
@@ -158,7 +163,8 @@ impl FrameReader {
             io::ErrorKind::NotFound => damage(path.display(), "it is missing"),
             _ => error,
         })?;
-        Ok(Self { file, path: path.to_owned(), position: start, end, ahead: Bytes::new(), chunk_bytes, bytes_read: 0 })
+        let (path, ahead) = (path.to_owned(), Bytes::new());
+        Ok(Self { file, path, position: start, end, ahead, chunk_bytes, bytes_read: 0, cached: None })
     }
 
     pub(super) fn bytes_read(&self) -> usize {
@@ -189,6 +195,20 @@ impl FrameReader {
     /// Checks and returns the entry whose header was just peeked.
     pub(super) fn take(&mut self, header: &Header) -> io::Result<Entry> {
         self.take_dated(header).map(|(entry, _)| entry)
+    }
+
+    /// Like `take`, for a batch that is to be sent to a client.
+    pub(super) fn take_for_sending(&mut self, header: &Header) -> io::Result<Payload> {
+        let mut payload = self.take(header)?.payload;
+        if let Payload::Batch(batch) = &mut payload
+            && batch.size() >= SEND_FROM_FILE_BYTES
+        {
+            self.cached = self.cached.take().or_else(|| self.file.cached());
+            if let Some(file) = &self.cached {
+                batch.set_original(Arc::clone(file), self.position - batch.size() as u64);
+            }
+        }
+        Ok(payload)
     }
 
     /// Like `take`, with the date that compaction gave it.

@@ -128,7 +128,7 @@ impl Files {
                 if !is_beyond && bytes > budget.bytes && !budget.at_least_one {
                     break;
                 }
-                match frames.take(&header)?.payload {
+                match frames.take_for_sending(&header)? {
                     Payload::Batch(batch) if is_beyond => {
                         hole_end = batch.base_offset();
                         break;

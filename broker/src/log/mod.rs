@@ -7,6 +7,7 @@ mod compaction;
 mod files;
 mod frame;
 mod indexes;
+mod latest;
 mod lookup;
 mod manifest;
 mod queue;

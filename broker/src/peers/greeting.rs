@@ -94,9 +94,17 @@ impl Peers {
             if let Ok(welcome) = self.inquire(&info.raft_addr).await
                 && welcome.from.id == info.id
             {
-                welcome.directory.into_iter().for_each(|(node, address)| self.learn(node, address));
+                rare!(
+                    NodeFoundByAsking,
+                    welcome.directory.keys().any(|&it| it != self.id() && self.link(it).is_none())
+                );
+                self.learn_from(welcome);
             }
         }
+    }
+
+    pub(super) fn learn_from(&self, welcome: Welcome) {
+        welcome.directory.into_iter().for_each(|(node, address)| self.learn(node, address));
     }
 
     pub(super) async fn greet(

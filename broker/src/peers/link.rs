@@ -122,7 +122,7 @@ impl Link {
                 Some(_) if welcome.id_taken_at.is_some() => return Ok(()),
                 Some(_) => boot = welcome.boot,
             }
-            welcome.directory.into_iter().for_each(|(node, address)| peers.learn(node, address));
+            peers.learn_from(welcome);
             let (frames, queue) = mpsc::unbounded_channel();
             running.push(self.carry(connection, frames.clone(), queue));
             lanes.push(frames);

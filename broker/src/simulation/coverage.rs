@@ -30,7 +30,7 @@ paths! {
     LaggardDropped AppendRefusedForRoom
     // Leaders
     ElectionCalled VoteNotSaved VoteInDoubt LeaderLostMajority LeadNotConfirmed HandoverBegun HandoverFailed
-    DemotedVoterStood
+    DemotedVoterStood NodeFoundByAsking
     // Members and topics
     VotersChanging OpenedInJointMembership HalfChangeFinished LostReplicaReplaced DamagedVoterReleased ReplicaRetiring
     ReplicaRebuilt ReplicaReopened NodeRemoved MoveCompleted MoveCancelled CreationRepeated TopicDestroying

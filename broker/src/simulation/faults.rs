@@ -17,6 +17,8 @@ use super::world::{World, raft_address};
 
 /// A file's magic and version. A flip there can read as a newer format, which is rightly refused and not repaired.
 const FILE_HEADER_BYTES: usize = 8;
+/// By then a silent node no longer counts as live.
+const MISSED_AFTER_MS: u64 = 1500;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -28,6 +30,7 @@ enum Fault {
     ClockJump,
     Isolate,
     Split,
+    Scatter,
     CutLink,
     Lag,
     ResetConnections,
@@ -41,7 +44,7 @@ enum Fault {
     Resize,
 }
 
-const ALL: [Fault; 19] = {
+const ALL: [Fault; 20] = {
     use Fault::*;
     [
         Crash,
@@ -52,6 +55,7 @@ const ALL: [Fault; 19] = {
         ClockJump,
         Isolate,
         Split,
+        Scatter,
         CutLink,
         Lag,
         ResetConnections,
@@ -113,7 +117,9 @@ impl Faults {
         let stays = |machine: &&Machine| !machine.is_leaving && machine.id() != world.machines[victim].id();
         let contact = world.machines.iter().filter(stays).choose(&mut rng()).map(|machine| raft_address(machine.id()));
         let nodes: Vec<_> = world.machines.iter().map(Machine::id).collect();
-        let should_grow = nodes.len() <= self.founders + usize::from(random_ratio(1, 4));
+        let may_grow = self.founders > 1 && !workload.is_removing();
+        let should_grow = may_grow && nodes.len() <= self.founders + usize::from(random_ratio(1, 4));
+        let is_crowded = nodes.len() > self.founders + 2;
         let has_grown = world.last_node as usize > self.founders;
         let (machine, wires) = (&mut world.machines[victim], &world.wires);
         let (node, until_ms) = (machine.id(), now_ms() + duration_ms());
@@ -139,6 +145,18 @@ impl Faults {
             Fault::Split => {
                 let (left, right): (Vec<_>, Vec<_>) = nodes.into_iter().chain(workload.hosts()).partition(|_| random());
                 cut(world, &left, &right, until_ms);
+            }
+            Fault::Scatter => {
+                for from in &nodes {
+                    nodes.iter().filter(|to| *to != from).for_each(|to| wires.cut(*from, *to, until_ms));
+                }
+                // Its contact cannot name the nodes that have joined before, and they cannot reach it for a while.
+                if may_grow && has_grown && !is_crowded && until_ms > now_ms() + MISSED_AFTER_MS {
+                    world.run_for(MISSED_AFTER_MS);
+                    world.add_node(node);
+                    let others: Vec<_> = nodes.into_iter().filter(|other| *other != node).collect();
+                    cut(world, &[world.last_node], &others, until_ms + 3000);
+                }
             }
             Fault::CutLink => cut(world, &[node], &[nodes[random_range(0..nodes.len())]], until_ms),
             Fault::Lag => wires.lag(node, until_ms, random_range(20..800)),
@@ -174,7 +192,7 @@ impl Faults {
                 machine.downtime_ms = duration_ms();
                 machine.wipe(any_crash());
             }
-            Fault::Resize if self.founders > 1 && !workload.is_removing() && should_grow => world.add_node(node),
+            Fault::Resize if should_grow => world.add_node(node),
             Fault::Resize if may_lose_data && !workload.is_removing() => {
                 let is_dead = random_ratio(1, 3);
                 workload.remove_node(world, node, is_dead);

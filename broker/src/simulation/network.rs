@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::clock::now_ms;
-use crate::env::{Connection, Listener, Network};
+use crate::env::{Connection, Listener, Network, Outlet};
 
 /// The last byte of an address in 10.0.0.0/24. A node's is its id.
 pub(super) type Host = i32;
@@ -350,6 +350,8 @@ impl Drop for ReadHalf {
 }
 
 struct WriteHalf(Wires, usize);
+
+impl Outlet for WriteHalf {}
 
 impl AsyncWrite for WriteHalf {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {

@@ -15,6 +15,7 @@ pub(crate) use error_code::{ErrorCode, Refusal};
 pub(crate) use reader::{Malformed, Reader};
 pub(crate) use writer::Writer;
 
+use crate::env::Chunk;
 use crate::types::{Offset, Producer, Uuid};
 
 /// A value with a place in Kafka's messages.
@@ -225,7 +226,7 @@ impl Wire for Bytes {
 
     fn encode(&self, writer: &mut Writer) {
         writer.length(Width::Long, Some(self.len()));
-        writer.share(self);
+        writer.share(&self.clone().into());
     }
 }
 
@@ -251,17 +252,17 @@ impl<T: Wire> Wire for Vec<T> {
 
 /// A byte field made of pieces that are never joined in memory: the batches of a fetch.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Pieces(pub(crate) Vec<Bytes>);
+pub(crate) struct Pieces(pub(crate) Vec<Chunk>);
 
 impl Pieces {
     pub(crate) fn bytes(&self) -> usize {
-        self.0.iter().map(Bytes::len).sum()
+        self.0.iter().map(|piece| piece.len()).sum()
     }
 }
 
 impl Wire for Pieces {
     fn decode(reader: &mut Reader) -> Result<Self, Malformed> {
-        Ok(Self(vec![Bytes::decode(reader)?]))
+        Ok(Self(vec![Bytes::decode(reader)?.into()]))
     }
 
     fn encode(&self, writer: &mut Writer) {

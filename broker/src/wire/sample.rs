@@ -50,7 +50,7 @@ samples! {
         true => batch_of(BatchBuilder::new(0, None), &["value"]).into_bytes(),
         false => vec![random.random(); [0, 5, 3000][random.random_range(0..3)]].into(),
     },
-    Pieces = Self(Sample::sample(random)),
+    Pieces = Self(Vec::<Bytes>::sample(random).into_iter().map(Into::into).collect()),
 }
 
 impl<T: Sample> Sample for Vec<T> {

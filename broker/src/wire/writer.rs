@@ -3,12 +3,13 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{ErrorCode, Width, Wire};
+use crate::env::Chunk;
 
 /// Below this, copying a value costs less than another slice in a vectored write.
 const SHARE_FROM_BYTES: usize = 2048;
 
 pub(crate) struct Writer {
-    chunks: Vec<Bytes>,
+    chunks: Vec<Chunk>,
     current: BytesMut,
     version: i16,
     flexible: bool,
@@ -57,10 +58,10 @@ impl Writer {
     }
 
     /// All that was written, after its size.
-    pub(crate) fn into_frame(mut self) -> Vec<Bytes> {
-        self.chunks.push(self.current.freeze());
-        let size: usize = self.chunks.iter().map(Bytes::len).sum();
-        self.chunks.insert(0, Bytes::copy_from_slice(&(size as u32).to_be_bytes()));
+    pub(crate) fn into_frame(mut self) -> Vec<Chunk> {
+        self.chunks.push(self.current.freeze().into());
+        let size: usize = self.chunks.iter().map(|chunk| chunk.len()).sum();
+        self.chunks.insert(0, Bytes::copy_from_slice(&(size as u32).to_be_bytes()).into());
         self.chunks.retain(|chunk| !chunk.is_empty());
         self.chunks
     }
@@ -69,11 +70,11 @@ impl Writer {
         self.current.extend_from_slice(bytes);
     }
 
-    pub(super) fn share(&mut self, bytes: &Bytes) {
-        if bytes.len() < SHARE_FROM_BYTES {
-            self.copy(bytes);
+    pub(super) fn share(&mut self, chunk: &Chunk) {
+        if chunk.len() < SHARE_FROM_BYTES {
+            self.copy(chunk);
         } else {
-            self.chunks.extend([self.current.split().freeze(), bytes.clone()]);
+            self.chunks.extend([self.current.split().freeze().into(), chunk.clone()]);
         }
     }
 
