@@ -43,7 +43,7 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub(crate) fn new(cluster: &Cluster, stop: Arc<AtomicBool>) -> Self {
-        let servers = cluster.servers().split(',').map(|server| server.trim().to_owned()).collect();
+        let servers = given_servers(cluster).map(str::to_owned).collect();
         Self { cluster: cluster.clone(), stop, servers, suspected_since: BTreeMap::new() }
     }
 
@@ -65,8 +65,7 @@ impl Directory {
             };
             broker.call(&request.end(), |fields| read_metadata(fields, has_ids))
         })?;
-        let given: Vec<_> = self.cluster.servers().split(',').map(str::trim).collect();
-        self.servers.retain(|server| given.contains(&server.as_str()) || brokers.contains(server));
+        self.servers.retain(|server| brokers.contains(server) || given_servers(&self.cluster).any(|it| it == server));
         for broker in brokers {
             if !self.servers.contains(&broker) {
                 self.servers.push_back(broker);
@@ -91,7 +90,8 @@ impl Directory {
         })
     }
 
-    /// It fails with `PermissionDenied` if none answers, and one has refused this client.
+    /// It fails with `PermissionDenied` if none answers, and one has refused this client. Questions are rare and go to
+    /// the servers by turns, so no connection is kept.
     fn ask<T>(&mut self, question: impl Fn(&mut Connection) -> io::Result<T>) -> io::Result<T> {
         self.suspected_since.retain(|_, since| since.elapsed() < SUSPICION);
         self.servers.rotate_left(1);
@@ -116,6 +116,10 @@ impl Directory {
         }
         Err(io::Error::new(kind, format!("no broker answers ({})", failures.join("; "))))
     }
+}
+
+fn given_servers(cluster: &Cluster) -> impl Iterator<Item = &str> {
+    cluster.servers().split(',').map(str::trim)
 }
 
 /// The brokers' addresses, and the topics.
