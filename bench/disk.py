@@ -21,10 +21,11 @@ def append_and_sync(folder: Path, block_bytes: int, blocks: int, pause_s: float 
     return times
 
 
-def append_rate(parent: Path, total_bytes: int, block_bytes: int, writers: int) -> float:
-    """Bytes a second, with a file for each writer."""
+def append_rate(parent: Path, total_bytes: int, block_bytes: int, writers: int) -> tuple[float, float]:
+    """Bytes a second and CPU seconds for a gigabyte, with a file for each writer."""
     blocks = max(1, total_bytes // block_bytes // writers)
     with tempfile.TemporaryDirectory(dir=parent) as folder, ThreadPoolExecutor(writers) as threads:
         os.sync()
+        before, written = time.process_time(), blocks * block_bytes * writers
         times = threads.map(lambda _: sum(append_and_sync(Path(folder), block_bytes, blocks)), range(writers))
-        return blocks * block_bytes * writers / max(times)
+        return written / max(times), (time.process_time() - before) / written * 1e9

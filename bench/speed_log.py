@@ -68,17 +68,26 @@ def rates(setting: Setting, count: int, records_a_batch: int, partitions: int) -
         total = setting.size.log_bytes // (1 if records_a_batch > 100 else 4) // replicas
         load = Load(topic, records_a_batch, total)
         # No broker can put more in one sync than its client has in flight.
-        disk = append_rate(setting.folder, total * replicas, IN_FLIGHT * len(load.batch), partitions)
+        disk, disk_cpu = append_rate(setting.folder, total * replicas, IN_FLIGHT * len(load.batch), partitions)
         (written, write_cpu), (read, read_cpu) = subject.time(load, load.write), subject.time(load, load.read)
     shape = [str(replicas), str(partitions), f"{records_a_batch * RECORD_BYTES // 1000:,} kB"]
-    megabytes = [f"{rate / 1e6:,.0f}" for rate in (disk, written, read)]
-    return [*shape, *megabytes[:2], f"{written * replicas / disk:.0%}", write_cpu, megabytes[2], read_cpu]
+    disk_mb, written_mb, read_mb = (f"{rate / 1e6:,.0f}" for rate in (disk, written, read))
+    return [
+        *shape,
+        disk_mb,
+        f"{disk_cpu:.2f}",
+        written_mb,
+        f"{written * replicas / disk:.0%}",
+        write_cpu,
+        read_mb,
+        read_cpu,
+    ]
 
 
 def log(setting: Setting) -> Iterator[Table | Chart]:
     cases = [(1, *shape) for shape in SHAPES] + ([] if setting.given_brokers else [(3, 1000, 3)])
-    header = ["Replicas", "Partitions", "Batch", "Disk, MB/s", "Produce, MB/s", "Of the disk's rate", "CPU s/GB"]
-    yield Table("log", [*header, "Consume, MB/s", "CPU s/GB"], [rates(setting, *case) for case in cases])
+    header = ["Replicas", "Partitions", "Batch", "Disk, MB/s", "CPU s/GB", "Produce, MB/s", "Of the disk's rate"]
+    yield Table("log", [*header, "CPU s/GB", "Consume, MB/s", "CPU s/GB"], [rates(setting, *case) for case in cases])
     size = setting.size
     with subject_of(setting, 1) as subject, subject.topic(1) as topic:
         rows = [[f"Producer to consumer at {size.records_per_s:,} records/s", *percentiles(latencies(topic, size))]]

@@ -17,6 +17,7 @@ mod security_flags;
 mod serve;
 mod shell;
 mod signals;
+mod spare_memory;
 mod watch;
 
 use std::process::ExitCode;

@@ -16,13 +16,12 @@ pub(crate) fn note_start() {
 /// OpenMetrics text, without the closing `# EOF`. What `/proc` does not tell is left out.
 pub(crate) fn text() -> String {
     let open_files = fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as f64);
-    let resident = number_after("status", "VmRSS:").map(|kib| kib * 1024.0);
     let version = concat!("{version=\"", env!("CARGO_PKG_VERSION"), "\"}");
     let metrics = [
         ("trift_build_info", version, "gauge", "Always 1, with the release as a label", Some(1.0)),
         ("process_start_time_seconds", "", "gauge", "When the process started, since 1970", Some(*STARTED)),
         ("process_cpu_seconds", "_total", "counter", "User and system CPU time", cpu_seconds()),
-        ("process_resident_memory_bytes", "", "gauge", "Resident memory", resident),
+        ("process_resident_memory_bytes", "", "gauge", "Resident memory", resident_bytes()),
         ("process_open_fds", "", "gauge", "Open files and sockets", open_files),
         ("process_max_fds", "", "gauge", "The limit on those", number_after("limits", "Max open files")),
     ];
@@ -30,6 +29,10 @@ pub(crate) fn text() -> String {
         Some(format!("# HELP {name} {help}.\n# TYPE {name} {kind}\n{name}{suffix} {}\n", value?))
     });
     lines.collect()
+}
+
+pub(crate) fn resident_bytes() -> Option<f64> {
+    number_after("status", "VmRSS:").map(|kib| kib * 1024.0)
 }
 
 fn number_after(file: &str, label: &str) -> Option<f64> {

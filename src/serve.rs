@@ -15,7 +15,7 @@ use trift_node::{JobFile, Processor, StartError};
 use crate::cli::{BrokerArgs, DemoArgs, DevArgs, Exposure, JobFlags, ProcessorArgs};
 use crate::script::Script;
 use crate::watch::Watcher;
-use crate::{open_files, own_processor, process_metrics, signals};
+use crate::{open_files, own_processor, process_metrics, signals, spare_memory};
 
 /// How long an exit waits for blocking calls that an interrupted start left behind.
 const ABANDONED_WORK_WAIT: Duration = Duration::from_secs(2);
@@ -143,6 +143,7 @@ impl Host {
             if !processor.http_security.authenticates() {
                 self.exposure.allow("--http-addr", &processor.http_addr)?;
             }
+            spare_memory::return_beyond(memory::budget(processor.memory_mib));
             if let Some(broker) = &mut node.broker {
                 processor.kafka_security = own_processor::admit(broker)?;
             }

@@ -8,6 +8,11 @@ pub fn available() -> Option<usize> {
     available_under(Path::new("/"))
 }
 
+/// A processor's budget in bytes, given its `--memory-mib`.
+pub fn budget(mib: Option<usize>) -> usize {
+    mib.map_or_else(|| available().map_or(1 << 30, |bytes| bytes / 2), |mib| mib.saturating_mul(1 << 20))
+}
+
 fn available_under(root: &Path) -> Option<usize> {
     let memory = fs::read_to_string(root.join("proc/meminfo")).ok()?;
     let kib: usize = memory.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;

@@ -191,10 +191,16 @@ impl Shard {
         self.exchanges.iter_mut().flatten().for_each(|exchange| exchange.doubt_idleness(now));
     }
 
-    /// Empties a durable shard's caches if they hold `bytes` or more. Call it only between steps.
+    /// Shrinks a durable shard's caches if they hold `bytes` or more. Call it only between steps.
     pub fn limit_caches(&mut self, bytes: usize) {
-        if self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum::<usize>() >= bytes {
-            self.exchanges.iter_mut().flatten().for_each(Exchange::evict);
+        /// Of the limit. It spares the next steps a search for what to forget.
+        const KEPT: f64 = 0.875;
+        let cached: usize = self.exchanges.iter().flatten().map(Exchange::cached_bytes).sum();
+        if cached >= bytes {
+            let share = KEPT * bytes as f64 / cached.max(1) as f64;
+            for exchange in self.exchanges.iter_mut().flatten() {
+                exchange.evict((share * exchange.cached_bytes() as f64) as usize);
+            }
         }
     }
 

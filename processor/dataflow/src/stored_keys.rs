@@ -26,13 +26,14 @@ impl StoredKeys {
         }
     }
 
-    /// The first eviction sizes the filter, at a quarter of the cache that it empties.
-    pub(crate) fn evict(&mut self, hashes: impl Iterator<Item = u64>, cached_bytes: usize) {
+    /// Takes note of a key that leaves the cache. The first sizes the filter, at a quarter of that cache.
+    #[inline]
+    pub(crate) fn note(&mut self, hash: u64, cached_bytes: usize) {
         if matches!(self, Self::Nothing) {
             *self = Self::Evicted(vec![0; (cached_bytes / 4).max(MIN_BYTES) / size_of::<u64>()].into());
         }
         if let Self::Evicted(words) = self {
-            hashes.for_each(|hash| words[hash as usize % words.len()] |= bits(hash));
+            words[hash as usize % words.len()] |= bits(hash);
         }
     }
 }

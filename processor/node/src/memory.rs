@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use trift_config::memory::available;
+use trift_config::memory::{available, budget};
 
 const MIB: usize = 1 << 20;
 
@@ -17,8 +17,8 @@ pub(crate) struct Budget {
 #[derive(Clone, Copy)]
 pub(crate) struct Share {
     pub(crate) operator_caches: usize,
-    /// For commits that are not on disk yet, and as much again for fjall's memtable. With the caches it should hold
-    /// the rows of two steps, which is how long most wait for a watermark.
+    /// For commits that are not on disk yet, and half as much again for fjall's memtable. With the caches it should
+    /// hold the rows of two steps, which is how long most wait for a watermark.
     pub(crate) unsaved: usize,
     /// For all its readers.
     pub(crate) fetched: usize,
@@ -28,14 +28,13 @@ pub(crate) struct Share {
 
 impl Budget {
     pub(crate) fn new(mib: Option<usize>) -> Self {
-        let bytes =
-            mib.map_or_else(|| available().map_or(1024 * MIB, |bytes| bytes / 2), |mib| mib.saturating_mul(MIB));
+        let bytes = budget(mib);
         let ceiling = (available().unwrap_or(0) / 8).max(bytes / 4);
         Self { bytes, ceiling, shards: AtomicUsize::new(1) }
     }
 
     pub(crate) fn block_cache(&self) -> usize {
-        self.bytes / 4
+        self.bytes / 8
     }
 
     /// For what a shard must hold at once, whatever its share: one key's rows, or all that one row gives.
@@ -50,10 +49,10 @@ impl Budget {
     pub(crate) fn share(&self) -> Share {
         let bytes = (self.bytes - self.block_cache()) / self.shards.load(Ordering::Relaxed);
         Share {
-            operator_caches: bytes / 5,
-            unsaved: (bytes / 10).min(96 * MIB),
-            fetched: bytes / 8,
-            step: (bytes / 28).clamp(MIB / 4, 32 * MIB),
+            operator_caches: bytes / 4,
+            unsaved: (bytes / 7).min(96 * MIB),
+            fetched: bytes / 10,
+            step: (bytes / 14).clamp(MIB / 4, 32 * MIB),
         }
     }
 }

@@ -90,13 +90,16 @@ impl Cache {
         place
     }
 
-    /// It must be empty.
     pub(super) fn remove(&mut self, place: usize) {
         let cached = &mut self.places[place];
         if let Ok(entry) = self.by_prefix.find_entry(cached.hash, |&other| other as usize == place) {
             entry.remove();
         }
         cached.prefix = SmallVec::new();
+        // An empty leaf keeps its small buffers for the next key.
+        if !cached.entries.is_empty() {
+            cached.entries = Sorted::new();
+        }
         self.free.push(place as u32);
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct Collections {
     stored: StoredKeys,
     /// A place for each section. It is likely to be opened again, so it stays even if it is empty.
     last_opened: [usize; USUAL_SECTIONS],
+    /// The place that eviction has looked at last.
+    hand: usize,
     ledger: Ledger,
 }
 
@@ -66,7 +68,7 @@ impl Collections {
         let stored = StoredKeys::new(backing.scan(&[], &[], 1)?.is_empty());
         let (journal, names, removed) = Default::default();
         let ledger = Ledger { backing, journal, names, removed, written_bytes: 0, cached_bytes: 0 };
-        Ok(Self { cache: Cache::default(), stored, last_opened: [usize::MAX; USUAL_SECTIONS], ledger })
+        Ok(Self { cache: Cache::default(), stored, last_opened: [usize::MAX; USUAL_SECTIONS], hand: 0, ledger })
     }
 
     pub(crate) fn backing(&self) -> &Backing {
@@ -163,11 +165,37 @@ impl Collections {
         self.ledger.cached_bytes
     }
 
-    /// Only between steps, and only with a store.
-    pub(crate) fn evict(&mut self) {
-        let stored = self.cache.places.iter().filter(|cached| !cached.entries.is_empty());
-        self.stored.evict(stored.map(|cached| cached.hash), std::mem::take(&mut self.ledger.cached_bytes));
-        self.cache.clear();
+    /// Forgets collections until at most `kept_bytes` are cached. Only between steps, and only with a store.
+    ///
+    /// Rows that wait for a watermark are read in the order of their coming, so the oldest are the worst to lose.
+    /// Going by place keeps as many as fit, whatever the order of use.
+    pub(crate) fn evict(&mut self, kept_bytes: usize) {
+        let (all_bytes, count) = (self.ledger.cached_bytes, self.cache.places.len());
+        if kept_bytes == 0 {
+            let stored = self.cache.places.iter().filter(|cached| !cached.entries.is_empty());
+            stored.for_each(|cached| self.stored.note(cached.hash, all_bytes));
+            self.ledger.cached_bytes = 0;
+            return self.cache.clear();
+        }
+        // An empty one mostly stands for a key that is done with.
+        for takes_any in [false, true] {
+            for _ in 0..count {
+                if self.ledger.cached_bytes <= kept_bytes {
+                    return;
+                }
+                self.hand = (self.hand + 1) % count;
+                let cached = &self.cache.places[self.hand];
+                if cached.prefix.is_empty() || !(takes_any || cached.entries.is_empty()) {
+                    continue;
+                }
+                if !cached.entries.is_empty() {
+                    self.stored.note(cached.hash, all_bytes);
+                }
+                let entries = cached.entries.iter().map(|(name, value)| memory_bytes(name, value.len()));
+                self.ledger.cached_bytes -= cached.memory_bytes() + entries.sum::<usize>();
+                self.cache.remove(self.hand);
+            }
+        }
     }
 }
 

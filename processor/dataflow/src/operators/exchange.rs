@@ -298,9 +298,9 @@ impl Exchange {
         self.receiver.cached_bytes()
     }
 
-    pub(crate) fn evict(&mut self) {
+    pub(crate) fn evict(&mut self, kept_bytes: usize) {
         if self.stored_inputs.is_some() {
-            self.receiver.evict();
+            self.receiver.evict(kept_bytes);
         }
     }
 }

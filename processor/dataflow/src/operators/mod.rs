@@ -80,8 +80,8 @@ pub(crate) trait Receiver: Send {
         0
     }
 
-    /// Forgets what the store will hold once this step commits.
-    fn evict(&mut self) {}
+    /// Forgets what the store will hold once this step commits, down to `kept_bytes` or further.
+    fn evict(&mut self, _kept_bytes: usize) {}
 }
 
 /// What a receiver is told at the end of a step.

@@ -50,7 +50,9 @@ proptest! {
                     });
                     prop_assert!(store.0.lock().unwrap().clone().into_iter().eq(expected));
                     if action == 13 {
-                        state.evict();
+                        let kept_bytes = state.cached_bytes() * (value.len() % 4) / 4;
+                        state.evict(kept_bytes);
+                        prop_assert!(state.cached_bytes() <= kept_bytes);
                     }
                 }
             }

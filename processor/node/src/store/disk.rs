@@ -22,6 +22,12 @@ const MEMTABLE_BYTES: u64 = 1 << 30;
 /// One fewer than makes fjall's own commit wait, which it does for ever if the flush then fails.
 const UNFLUSHED_MEMTABLES: usize = 3;
 
+/// With more new tables than this, writes take the journal's way, on which fjall holds them back until it has compacted.
+const UNCOMPACTED_TABLES: usize = 12;
+
+/// A key and its value, which is empty for a deletion.
+type Write<'a> = (&'a [u8], &'a [u8]);
+
 pub(super) struct Disk {
     pub(super) database: Database,
     pub(super) path: PathBuf,
@@ -53,7 +59,32 @@ impl Disk {
         self.database.list_keyspace_names().iter().map(|name| name.to_string()).collect()
     }
 
-    pub(super) fn await_flushes(&self, keyspace: &Keyspace) -> Result<()> {
+    /// Writes all or nothing, through the journal and the memtable.
+    pub(super) fn commit<'a>(&self, keyspace: &Keyspace, writes: impl Iterator<Item = Write<'a>>) -> Result<()> {
+        self.await_flushes(keyspace)?;
+        let mut batch = self.database.batch();
+        for (key, stored) in writes {
+            if stored.is_empty() { batch.remove(keyspace, key) } else { batch.insert(keyspace, key, stored) }
+        }
+        self.wrote(batch.commit())
+    }
+
+    pub(super) fn may_ingest(&self, keyspace: &Keyspace) -> bool {
+        keyspace.l0_table_count() < UNCOMPACTED_TABLES
+    }
+
+    /// Writes all or nothing, straight to a table. That costs several syncs, and far less for each key. Keys must rise.
+    pub(super) fn ingest<'a>(&self, keyspace: &Keyspace, mut writes: impl Iterator<Item = Write<'a>>) -> Result<()> {
+        self.wrote(keyspace.start_ingestion().and_then(|mut table| {
+            writes.try_for_each(|(key, stored)| match stored.is_empty() {
+                true => table.write_tombstone(key),
+                false => table.write(key, stored),
+            })?;
+            table.finish()
+        }))
+    }
+
+    fn await_flushes(&self, keyspace: &Keyspace) -> Result<()> {
         while keyspace.sealed_memtable_count() >= UNFLUSHED_MEMTABLES {
             // Only a write tells of a flush that has failed.
             self.wrote(self.database.persist(PersistMode::Buffer))?;

@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
-use fjall::{Database, Keyspace, OwnedWriteBatch, Readable};
+use fjall::{Database, Keyspace, Readable};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::TOMBSTONE_RETENTION;
@@ -16,6 +16,9 @@ use super::stamps::seconds;
 const PREFIX: [u8; 5] = [0, 0, 0, 0, 0xff];
 /// Only the first save writes it. It sorts after all state, and so is also missed if the last tables are.
 const FIRST_SAVE: [u8; 5] = [0xff; 5];
+/// Its value, and the one in a keyspace that has been cleared.
+const NEVER_CLEARED: &[u8] = b"new";
+const CLEARED: &[u8] = b"cleared";
 
 /// The last changelog record that a store has taken.
 ///
@@ -48,7 +51,12 @@ pub(super) struct Saved {
     pub(super) position: Position,
     /// `None` before the first save.
     key: Option<Vec<u8>>,
+    /// At a restart fjall repeats a clearing that is in its journal, which would drop any table written past that.
+    pub(super) was_cleared: bool,
 }
+
+/// A key and its value, which is empty for a deletion.
+pub(super) type Write = (Vec<u8>, Vec<u8>);
 
 impl Position {
     pub(super) fn is_outdated(self, now: SystemTime) -> bool {
@@ -61,6 +69,15 @@ impl Position {
 }
 
 impl Saved {
+    /// Of a keyspace that is empty.
+    pub(super) fn nothing(was_cleared: bool) -> Self {
+        Self { was_cleared, ..Self::default() }
+    }
+
+    pub(super) fn owns(key: &[u8]) -> bool {
+        key.first_chunk().is_some_and(|start| [PREFIX, FIRST_SAVE].contains(start))
+    }
+
     pub(super) fn load(database: &Database, keyspace: &Keyspace) -> Result<Self> {
         let found = keyspace.prefix(PREFIX).take(2).map(|it| it.into_inner()).collect::<Result<Vec<_>, _>>()?;
         match found.as_slice() {
@@ -75,22 +92,24 @@ impl Saved {
                 Ok(Self {
                     position: Position { anchor, caught_up_s: u64::from_be_bytes(caught_up) },
                     key: Some(key.to_vec()),
+                    was_cleared: keyspace.get(FIRST_SAVE)?.as_deref() != Some(NEVER_CLEARED),
                 })
             }
             _ => bail!("some of its writes are missing"),
         }
     }
 
-    /// What will be on disk once the batch has committed.
-    pub(super) fn replace(&self, position: Position, keyspace: &Keyspace, batch: &mut OwnedWriteBatch) -> Self {
-        match &self.key {
-            Some(former) => batch.remove(keyspace, former.as_slice()),
-            None => batch.insert(keyspace, FIRST_SAVE, []),
-        }
+    /// What will be on disk once the writes are. They are in the order of their keys.
+    pub(super) fn replace(&self, position: Position) -> (Self, [Write; 2]) {
+        let former = match &self.key {
+            Some(former) => (former.clone(), Vec::new()),
+            None => (FIRST_SAVE.into(), if self.was_cleared { CLEARED } else { NEVER_CLEARED }.into()),
+        };
         let key = [PREFIX.as_slice(), &rand::random::<[u8; 8]>()].concat();
         let Anchor { offset, digest } = position.anchor.unwrap_or(Anchor { offset: -1, digest: 0 });
         let value = [offset.to_be_bytes(), digest.to_be_bytes(), position.caught_up_s.to_be_bytes()];
-        batch.insert(keyspace, key.as_slice(), value.as_flattened());
-        Self { position, key: Some(key) }
+        let mut writes = [former, (key.clone(), value.concat())];
+        writes.sort();
+        (Self { position, key: Some(key), was_cleared: self.was_cleared }, writes)
     }
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 use trift_dataflow::{Changes, Entry, Keyspace, Store};
 
@@ -24,6 +25,8 @@ use crate::catalog::Grant;
 
 /// It bounds the changelog tail that a restart replays.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
+/// A save of this much is worth a table of its own.
+const TABLE_BYTES: usize = if cfg!(test) { 400 } else { 2 << 20 };
 
 pub(crate) struct ShardStore {
     keyspace: fjall::Keyspace,
@@ -88,11 +91,12 @@ impl ShardStore {
     pub(crate) fn discard(&self, now: SystemTime) -> Result<()> {
         let mut recent = self.recent.lock();
         recent.is_warm = false;
-        if !self.disk.read(self.keyspace.is_empty())? {
+        let has_entries = !self.disk.read(self.keyspace.is_empty())?;
+        if has_entries {
             self.disk.wrote(self.keyspace.clear())?;
         }
         recent.entries.clear();
-        recent.saved = Saved::default();
+        recent.saved = Saved::nothing(has_entries || recent.saved.was_cleared);
         recent.position = Position { anchor: None, caught_up_s: seconds(now) };
         self.offset.store(0, Ordering::Relaxed);
         Ok(())
@@ -112,7 +116,9 @@ impl ShardStore {
     pub(crate) fn apply(&self, changes: &Changes, last: Option<Anchor>, memory_bytes: usize) -> Result<()> {
         let mut recent = self.recent.lock();
         let is_sound = |(key, value): (&[u8], Option<&[u8]>)| {
-            (1 + Keyspace::LEN..=u16::MAX.into()).contains(&key.len()) && value.is_none_or(|it| it.len() >= stamps::LEN)
+            (1 + Keyspace::LEN..=u16::MAX.into()).contains(&key.len())
+                && !Saved::owns(&key[1..])
+                && value.is_none_or(|it| it.len() >= stamps::LEN)
         };
         ensure!(changes.iter().all(is_sound), "a changelog record is not one of state");
         self.tell_followers(&mut recent, changes)?;
@@ -127,7 +133,7 @@ impl ShardStore {
             self.save_locked(&mut recent)?;
         }
         // fjall's own limit is fixed when a keyspace is made, and a shard's share changes with their number.
-        if recent.memtable_bytes > memory_bytes {
+        if recent.memtable_bytes > memory_bytes / 2 {
             self.disk.wrote(self.keyspace.rotate_memtable())?;
             recent.memtable_bytes = 0;
         }
@@ -213,20 +219,18 @@ impl ShardStore {
     fn save_locked(&self, recent: &mut Recent) -> Result<()> {
         self.disk.check()?;
         if !recent.entries.is_empty() || recent.position != recent.saved.position {
-            self.disk.await_flushes(&self.keyspace)?;
-            let mut batch = self.disk.database.batch();
-            // Inserts in key order touch the memtable's nodes while they are in the CPU's cache.
-            for (key, stored) in recent.entries.sorted() {
-                if stored.is_empty() {
-                    batch.remove(&self.keyspace, key)
-                } else {
-                    batch.insert(&self.keyspace, key, stored)
-                }
+            let (saved, own) = recent.saved.replace(recent.position);
+            // A memtable too is quicker in key order, as its nodes are then in the CPU's cache.
+            let writes = recent.entries.sorted().merge(own.iter().map(|(key, value)| (&key[..], &value[..])));
+            let bytes = recent.entries.memory_bytes();
+            if bytes >= TABLE_BYTES && !saved.was_cleared && self.disk.may_ingest(&self.keyspace) {
+                self.disk.ingest(&self.keyspace, writes)?;
+                recent.memtable_bytes = 0;
+            } else {
+                self.disk.commit(&self.keyspace, writes)?;
+                recent.memtable_bytes += bytes;
             }
-            let saved = recent.saved.replace(recent.position, &self.keyspace, &mut batch);
-            self.disk.wrote(batch.commit())?;
             recent.saved = saved;
-            recent.memtable_bytes += recent.entries.memory_bytes();
             recent.entries.clear();
         }
         recent.saved_at = Instant::now();

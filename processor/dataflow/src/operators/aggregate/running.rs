@@ -101,7 +101,7 @@ impl Receiver for RunningTotals {
         self.cache.groups.memory_bytes()
     }
 
-    fn evict(&mut self) {
+    fn evict(&mut self, _: usize) {
         self.cache = GroupCache::new(&self.layout, false);
     }
 }

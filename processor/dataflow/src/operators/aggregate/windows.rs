@@ -165,7 +165,7 @@ impl Receiver for WindowTotals {
         self.windows.values().map(|window| window.cache.groups.memory_bytes()).sum()
     }
 
-    fn evict(&mut self) {
+    fn evict(&mut self, _: usize) {
         for window in self.windows.values_mut() {
             // Stored keys before `next_stored` may have been cached and not yet emitted, so the scan starts again.
             *window = Window::new(&self.layout, false);

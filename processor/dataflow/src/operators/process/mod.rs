@@ -22,6 +22,8 @@ const ALARMS: u8 = 0;
 const BACKLOG: u8 = 1;
 /// Rows handed to a logic at once.
 const RUN_ROWS: usize = 2048;
+/// What a row that has waited takes of a step's allowance: its alarm, its release and its output.
+const COST_OF_RELEASE: usize = 3;
 
 /// Between steps a logic keeps nothing but in its context's state.
 pub(crate) trait Logic: Send {
@@ -134,13 +136,14 @@ impl<L: Logic + 'static> Receiver for Process<L> {
             &mut turn.rejects,
         );
         let is_durable = context.state.backing().is_durable();
-        let mut is_behind = self.has_backlog && is_durable;
+        let (mut is_behind, mut taken) = (self.has_backlog && is_durable, 0);
         for mut parcel in std::mem::take(&mut self.received) {
             let may_wait = logic.may_put_off(parcel.shipment.side);
             let stamp = self.stamps_rows.then_some(clock_ms);
             while !(parcel.is_taken() || may_wait && (is_behind || is_loading || context.is_full())) {
                 let run: Vec<_> = parcel.rest(stamp).take(RUN_ROWS).collect();
-                parcel.taken += logic.take(&run, context)?;
+                let count = logic.take(&run, context)?;
+                (parcel.taken, taken) = (parcel.taken + count, taken + count);
             }
             is_behind |= !parcel.is_taken();
             if is_durable {
@@ -155,8 +158,8 @@ impl<L: Logic + 'static> Receiver for Process<L> {
         while is_behind && is_durable && !is_loading && !context.is_full() {
             is_behind = take_from_backlog(logic, context)?;
         }
-        // Steady input that fills every step must not keep alarms from ever going off.
-        context.allow_at_least(self.rows_per_step.div_ceil(2));
+        // Rows must leave as fast as they come. Otherwise each is written, only to be deleted by a later step.
+        context.allow_at_least(self.rows_per_step.div_ceil(2) + COST_OF_RELEASE * taken);
         let mut key = Vec::new();
         while !is_behind
             && !context.is_full()
@@ -197,8 +200,8 @@ impl<L: Logic + 'static> Receiver for Process<L> {
         self.state.cached_bytes()
     }
 
-    fn evict(&mut self) {
-        self.state.evict();
+    fn evict(&mut self, kept_bytes: usize) {
+        self.state.evict(kept_bytes);
     }
 }
 

@@ -29,7 +29,7 @@ fn is_journal(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "jnl")
 }
 
-/// Save N adds key N. The first ones have been flushed to tables if `has_tables`, and all are in the journal.
+/// Save N adds key N. With `has_tables` the first ones have been flushed, and two have gone past the journal.
 fn sound_files(has_tables: bool) -> Files {
     let folder = tempfile::tempdir().unwrap();
     {
@@ -37,6 +37,9 @@ fn sound_files(has_tables: bool) -> Files {
         let store = serving(&state, "shard");
         for save in 0..SAVES {
             store.apply(&put(&[save as u8], b"value"), at(save), usize::MAX).unwrap();
+            if has_tables && [4, 6].contains(&save) {
+                store.apply(&large(), at(save), usize::MAX).unwrap();
+            }
             store.save().unwrap();
             if has_tables && [1, 3].contains(&save) {
                 state.disk().keyspace("shard").unwrap().rotate_memtable_and_wait().unwrap();

@@ -20,6 +20,13 @@ fn put(key: &[u8], value: &[u8]) -> Changes {
     stamped(&changes, SystemTime::now())
 }
 
+/// Enough for a table of its own, and of another operator.
+fn large() -> Changes {
+    let mut changes = Changes::default();
+    changes.write(9, keyspace(1), b"large", Some(&[7; 500]));
+    stamped(&changes, SystemTime::now())
+}
+
 fn at(offset: i64) -> Option<Anchor> {
     Some(Anchor::new(offset, 0, b"key", None))
 }
@@ -89,6 +96,23 @@ fn a_restart_replays_from_the_position_saved_with_the_entries() {
     assert_eq!(store.begin_restore(SystemTime::now()).unwrap(), at(5));
     assert_eq!(store.get(&key).unwrap().unwrap(), b"saved");
     assert!(store.read(&key, Access::Stale).is_err());
+}
+
+#[test]
+fn large_saves_outlast_restarts_also_after_a_discard() {
+    let folder = tempfile::tempdir().unwrap();
+    for start in 0..5 {
+        let state = LocalState::open(folder.path(), 1 << 20).unwrap();
+        let store = serving(&state, "shard");
+        assert_eq!(store.offset(), 2 * start);
+        if start == 2 {
+            store.discard(SystemTime::now()).unwrap();
+        }
+        store.apply(&large(), at(2 * start), 0).unwrap();
+        assert!(start > 0 || state.disk().keyspace("shard").unwrap().table_count() == 1);
+        store.apply(&put(b"small", b"v"), at(2 * start + 1), usize::MAX).unwrap();
+        store.save().unwrap();
+    }
 }
 
 #[test]
