@@ -81,7 +81,8 @@ impl LocalState {
     /// There must be only one at a time for each name.
     pub(crate) fn store(&self, name: &str) -> Result<Arc<ShardStore>> {
         let disk = self.disk();
-        Ok(Arc::new(ShardStore::open(disk.keyspace(name)?, disk)?))
+        let is_inherited = disk.database.keyspace_exists(name);
+        Ok(Arc::new(ShardStore::open(disk.keyspace(name)?, disk, is_inherited)?))
     }
 
     /// An empty store that no later start finds. It reuses a keyspace: fjall keeps files and a handle for each one that
@@ -96,7 +97,7 @@ impl LocalState {
         if !disk.read(keyspace.is_empty())? {
             disk.wrote(keyspace.clear())?;
         }
-        let store = Arc::new(ShardStore::open(keyspace, disk)?);
+        let store = Arc::new(ShardStore::open(keyspace, disk, false)?);
         users[free] = Arc::downgrade(&store);
         Ok(store)
     }

@@ -78,10 +78,11 @@ impl Saved {
         key.first_chunk().is_some_and(|start| [PREFIX, FIRST_SAVE].contains(start))
     }
 
-    pub(super) fn load(database: &Database, keyspace: &Keyspace) -> Result<Self> {
+    /// `None` if the keyspace is empty.
+    pub(super) fn load(database: &Database, keyspace: &Keyspace) -> Result<Option<Self>> {
         let found = keyspace.prefix(PREFIX).take(2).map(|it| it.into_inner()).collect::<Result<Vec<_>, _>>()?;
         match found.as_slice() {
-            [] if keyspace.is_empty()? => Ok(Self::default()),
+            [] if keyspace.is_empty()? => Ok(None),
             // Without any journal fjall counts its writes from the start again, and a snapshot sees none of the former.
             [(key, value)]
                 if keyspace.contains_key(FIRST_SAVE)? && database.snapshot().contains_key(keyspace, key)? =>
@@ -89,11 +90,11 @@ impl Saved {
                 let (&[offset, digest, caught_up], []) = value.as_chunks() else { bail!("a position cannot be read") };
                 let anchor = Anchor { offset: i64::from_be_bytes(offset), digest: u64::from_be_bytes(digest) };
                 let anchor = (anchor.offset >= 0).then_some(anchor);
-                Ok(Self {
+                Ok(Some(Self {
                     position: Position { anchor, caught_up_s: u64::from_be_bytes(caught_up) },
                     key: Some(key.to_vec()),
                     was_cleared: keyspace.get(FIRST_SAVE)?.as_deref() != Some(NEVER_CLEARED),
-                })
+                }))
             }
             _ => bail!("some of its writes are missing"),
         }

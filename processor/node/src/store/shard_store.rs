@@ -41,7 +41,7 @@ struct Recent {
     position: Position,
     saved: Saved,
     saved_at: Instant,
-    /// What has been saved since fjall's memtable was last flushed.
+    /// What has been saved since fjall's memtable was last rotated.
     memtable_bytes: usize,
     /// Set while the state holds every commit. At other times it may be old, or hold half a transaction.
     grant: Option<Grant>,
@@ -59,8 +59,9 @@ pub(crate) enum Access {
 }
 
 impl ShardStore {
-    pub(super) fn open(keyspace: fjall::Keyspace, disk: Arc<Disk>) -> Result<Self> {
-        let saved = disk.read(Saved::load(&disk.database, &keyspace))?;
+    /// `is_inherited` says that an earlier process had the keyspace, and so may have just cleared it.
+    pub(super) fn open(keyspace: fjall::Keyspace, disk: Arc<Disk>, is_inherited: bool) -> Result<Self> {
+        let saved = disk.read(Saved::load(&disk.database, &keyspace))?.unwrap_or(Saved::nothing(is_inherited));
         let position = saved.position;
         let recent = Recent {
             entries: Default::default(),
@@ -133,8 +134,8 @@ impl ShardStore {
             self.save_locked(&mut recent)?;
         }
         // fjall's own limit is fixed when a keyspace is made, and a shard's share changes with their number.
-        if recent.memtable_bytes > memory_bytes / 2 {
-            self.disk.wrote(self.keyspace.rotate_memtable())?;
+        // An ingestion flushes the memtable too, but only a rotation lets fjall drop old journals.
+        if recent.memtable_bytes > memory_bytes / 2 && self.disk.wrote(self.keyspace.rotate_memtable())? {
             recent.memtable_bytes = 0;
         }
         Ok(())
@@ -225,7 +226,6 @@ impl ShardStore {
             let bytes = recent.entries.memory_bytes();
             if bytes >= TABLE_BYTES && !saved.was_cleared && self.disk.may_ingest(&self.keyspace) {
                 self.disk.ingest(&self.keyspace, writes)?;
-                recent.memtable_bytes = 0;
             } else {
                 self.disk.commit(&self.keyspace, writes)?;
                 recent.memtable_bytes += bytes;

@@ -30,6 +30,8 @@ pub(crate) struct Context<'a, 'r> {
     inputs: &'a [SchemaRef],
     output: &'a SchemaRef,
     allowance: usize,
+    /// The size of the output at which the step is full whatever its allowance.
+    max_bytes: usize,
     batches: Vec<Batch>,
     batches_bytes: usize,
     /// Emitted rows that are not yet a batch, back to back, with each one's end and weight.
@@ -56,6 +58,7 @@ impl<'a, 'r> Context<'a, 'r> {
             inputs,
             output,
             allowance,
+            max_bytes: usize::MAX,
             batches,
             batches_bytes,
             bytes,
@@ -94,7 +97,11 @@ impl<'a, 'r> Context<'a, 'r> {
 
     /// Whether the step has done enough, so that what can wait should.
     pub(crate) fn is_full(&self) -> bool {
-        self.allowance == 0
+        self.allowance == 0 || self.output_bytes() >= self.max_bytes
+    }
+
+    fn output_bytes(&self) -> usize {
+        self.batches_bytes + self.bytes.len()
     }
 
     /// How many more rows make the step full.
@@ -102,8 +109,11 @@ impl<'a, 'r> Context<'a, 'r> {
         self.allowance
     }
 
-    pub(super) fn allow_at_least(&mut self, rows: usize) {
-        self.allowance = self.allowance.max(rows);
+    /// Allows `rows` more, and `extra` beyond them for as long as the output is that of twice `rows` ordinary ones.
+    pub(super) fn allow_at_least(&mut self, rows: usize, extra: usize) {
+        let rows = self.allowance.max(rows);
+        self.allowance = rows.saturating_add(extra);
+        self.max_bytes = self.output_bytes().saturating_add(rows.saturating_mul(2 * ORDINARY_ROW_BYTES));
     }
 
     /// Has the key woken once the watermark reaches `time`. Setting the same alarm again changes nothing.
@@ -223,5 +233,32 @@ impl Sequence {
             *stored = self.next;
             Self::write(self.id, self.next, changes);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::datatypes::{DataType, Field, Schema};
+
+    use super::*;
+    use crate::ceiling::Ceiling;
+    use crate::graph::NodeId;
+
+    #[test]
+    fn an_extra_allowance_buys_narrow_rows_and_no_more_bytes() {
+        let rows_until_full = |row_bytes: usize| {
+            let (keyspace, ceiling) = (Keyspace::keyed(OperatorId(1)), Ceiling(usize::MAX));
+            let backing = Backing { keyspace, store: None, keys_expire: false, ceiling };
+            let (mut sequence, mut state) = (Sequence::open("", &backing).unwrap(), Collections::new(backing).unwrap());
+            let output = Arc::new(Schema::new(vec![Field::new("", DataType::Utf8, true)]));
+            let rejects = &mut Rejects { node: NodeId(0), list: &mut Vec::new() };
+            let mut context = Context::new(&mut state, &mut sequence, (&[], &output), (0, 0), rejects);
+            context.allow_at_least(10, 390);
+            let row = [&[1], &vec![b'x'; row_bytes - 3][..], &[0, 0]].concat();
+            std::iter::from_fn(|| (!context.is_full()).then(|| context.emit(&[&row], 1).unwrap())).count()
+        };
+        assert_eq!([rows_until_full(8), rows_until_full(1024)], [400, 5]);
     }
 }

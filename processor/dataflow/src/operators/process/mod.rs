@@ -159,7 +159,7 @@ impl<L: Logic + 'static> Receiver for Process<L> {
             is_behind = take_from_backlog(logic, context)?;
         }
         // Rows must leave as fast as they come. Otherwise each is written, only to be deleted by a later step.
-        context.allow_at_least(self.rows_per_step.div_ceil(2) + COST_OF_RELEASE * taken);
+        context.allow_at_least(self.rows_per_step.div_ceil(2), COST_OF_RELEASE * taken);
         let mut key = Vec::new();
         while !is_behind
             && !context.is_full()

@@ -101,10 +101,16 @@ fn a_restart_replays_from_the_position_saved_with_the_entries() {
 #[test]
 fn large_saves_outlast_restarts_also_after_a_discard() {
     let folder = tempfile::tempdir().unwrap();
-    for start in 0..5 {
+    let reopened = || {
         let state = LocalState::open(folder.path(), 1 << 20).unwrap();
-        let store = serving(&state, "shard");
-        assert_eq!(store.offset(), 2 * start);
+        (serving(&state, "shard"), state)
+    };
+    for start in 0..7 {
+        if start == 4 {
+            reopened().0.discard(SystemTime::now()).unwrap();
+        }
+        let (store, state) = reopened();
+        assert_eq!(store.offset(), if start == 4 { 0 } else { 2 * start });
         if start == 2 {
             store.discard(SystemTime::now()).unwrap();
         }
