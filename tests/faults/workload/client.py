@@ -30,8 +30,8 @@ def settings(servers: str, name: str) -> dict[str, Any]:
     }
 
 
-def place(partition: str, offset: int = 0) -> TopicPartition:
-    return TopicPartition(topic_of(partition), index_of(partition), offset)
+def place(partition: str, offset: int = 0, leader_epoch: int = -1) -> TopicPartition:
+    return TopicPartition(topic_of(partition), index_of(partition), offset, "", leader_epoch)
 
 
 def partition_of(message: Message) -> str:

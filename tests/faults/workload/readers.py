@@ -1,7 +1,9 @@
 """Clients that watch: readers of topics, of their ends, of a group's offsets and of a view."""
 
 import json
+import time
 from collections import defaultdict
+from contextlib import suppress
 from itertools import count
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -31,20 +33,49 @@ class Reader(Client):
 
     def read(self, partitions: list[str]) -> None:
         self.reading, self.newest = f"{self.name}:{next(self.starts)}", dict.fromkeys(partitions, 0.0)
-        self.consumer.assign([place(partition) for partition in partitions])
+        self.positions = {partition: place(partition) for partition in partitions}
+        # Where it was last told of a truncation.
+        self.doubted: dict[str, int] = {}
+        self.consumer.assign(list(self.positions.values()))
 
     def step(self) -> bool:
         arrived: dict[str, Records] = defaultdict(list)
+        truncated = {}
         for message in self.consumer.consume(10_000, 0):
             if (error := message.error()) is None:
-                arrived[partition_of(message)].append(record_of(message))
+                partition, record = partition_of(message), record_of(message)
+                arrived[partition].append(record)
+                self.positions[partition] = place(partition, record[0] + 1, message.leader_epoch() or -1)
             elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
-                self.recorder.add(OutOfRange(self.reading, f"{partition_of(message)}: {error.str()}"))
+                if "truncation detected" in error.str():
+                    truncated[partition_of(message)] = error.str()
+                else:
+                    self.recorder.add(OutOfRange(self.reading, f"{partition_of(message)}: {error.str()}"))
+        for partition, detail in truncated.items():
+            self.ask_again(partition, detail)
         for partition, records in arrived.items():
             self.recorder.add(Read(self.reading, self.only_committed, partition, records, now()))
             times = (json.loads(value)["ts"] / 1000 for _, value in records[-20:] if value)
             self.newest[partition] = max([self.newest[partition], *times])
         return True
+
+    def ask_again(self, partition: str, detail: str) -> None:
+        """librdkafka may hold the answer about one epoch against a position that has since moved into the next.
+
+        A true truncation is reported again when the position itself is validated.
+        """
+        if self.doubted.get(partition) == (offset := self.positions[partition].offset):
+            self.recorder.add(OutOfRange(self.reading, f"{partition}: {detail}"))
+            return
+        self.doubted[partition] = offset
+        # The error has stopped the partition. Only a seek validates, and only once the partition has started again.
+        self.consumer.assign(list(self.positions.values()))
+        for _ in range(10 * TIMEOUT_S):
+            with suppress(KafkaException):
+                self.consumer.seek(self.positions[partition])
+                return
+            time.sleep(0.1)
+        self.recorder.add(OutOfRange(self.reading, f"{partition}, which could not be asked again: {detail}"))
 
     def behind(self, since: float) -> list[str]:
         return [f"{self.name} has nothing new from {it}" for it, newest in self.newest.items() if newest < since]
