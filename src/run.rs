@@ -1,14 +1,19 @@
 //! `trift run`: a script over bounded input, with its results on standard output.
 
 use anyhow::Result;
+use trift_api::Program;
 use trift_local::{OutputFormat, RunError, RunOptions};
 
 use crate::cli::{Mode, Output, RunArgs};
 use crate::run_progress::WatchedOutput;
 use crate::script::Script;
 
-pub(crate) fn run(args: &RunArgs) -> Result<()> {
-    let script = Script::read(&args.script)?;
+pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
+    let in_rust = program.jobs.iter().find(|(name, _)| args.script.as_os_str() == name.as_str());
+    let script = match in_rust {
+        Some((name, sql)) => Script { path: name.into(), sql: sql.clone() },
+        None => Script::read(&args.script)?,
+    };
     let mut out = WatchedOutput::new();
     let options = RunOptions {
         mode: match args.mode {
@@ -22,12 +27,15 @@ pub(crate) fn run(args: &RunArgs) -> Result<()> {
         },
         threads: args.threads.map(usize::from),
         on_read: out.watcher(),
+        library: program.library.clone(),
     };
 
     let outcome = trift_local::run(&script.sql, &options, &mut out);
     out.end_bar();
     let report = outcome.map_err(|error| match error {
-        RunError::Sql(error) => script.explain(&error),
+        RunError::Sql(error) => in_rust
+            .and_then(|(name, _)| program.explain(name, &error))
+            .map_or_else(|| script.explain(&error), Into::into),
         other => other.into(),
     })?;
 

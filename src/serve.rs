@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
+use trift_api::Program;
 use trift_broker::Broker;
 use trift_config::broker::{BrokerSettings, OWN_PROCESSOR};
 use trift_config::processor::ProcessorSettings;
@@ -37,6 +38,7 @@ pub(crate) fn demo(args: DemoArgs) -> Result<()> {
         broker: Some(args.broker.settings(data_dir, &args.security)),
         processor: Some(args.processor.settings(data_dir, &args.security)),
         jobs: vec![Script { path: "demo.sql".into(), sql: include_str!("../examples/demo.sql").to_owned() }],
+        program: Program::default(),
         watcher: None,
         greeting: Some(demo_greeting),
     })
@@ -58,7 +60,7 @@ Ctrl-C stops it.
     )
 }
 
-pub(crate) fn dev(args: DevArgs) -> Result<()> {
+pub(crate) fn dev(args: DevArgs, program: Program) -> Result<()> {
     let data_dir = &args.storage.data_dir;
     let (jobs, watcher) = jobs_or_watcher(&args.jobs)?;
     Host::new(args.exposure)?.serve(Node {
@@ -68,6 +70,7 @@ pub(crate) fn dev(args: DevArgs) -> Result<()> {
             ..args.processor.settings(data_dir, &args.security)
         }),
         jobs,
+        program,
         watcher,
         greeting: None,
     })
@@ -83,12 +86,13 @@ pub(crate) fn broker(args: BrokerArgs) -> Result<()> {
         broker: Some(settings),
         processor: None,
         jobs: Vec::new(),
+        program: Program::default(),
         watcher: None,
         greeting: None,
     })
 }
 
-pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
+pub(crate) fn processor(args: ProcessorArgs, program: Program) -> Result<()> {
     let settings = ProcessorSettings {
         brokers: args.brokers,
         kafka_security: args.login.read(&args.security.tls)?,
@@ -98,7 +102,14 @@ pub(crate) fn processor(args: ProcessorArgs) -> Result<()> {
         ..args.processor.settings(&args.storage.data_dir, &args.security)
     };
     let (jobs, watcher) = jobs_or_watcher(&args.jobs)?;
-    Host::new(args.exposure)?.serve(Node { broker: None, processor: Some(settings), jobs, watcher, greeting: None })
+    Host::new(args.exposure)?.serve(Node {
+        broker: None,
+        processor: Some(settings),
+        jobs,
+        program,
+        watcher,
+        greeting: None,
+    })
 }
 
 /// Watched files are left to the watcher from the first, so that none can fail the start.
@@ -165,6 +176,7 @@ struct Node {
     broker: Option<BrokerSettings>,
     processor: Option<ProcessorSettings>,
     jobs: Vec<Script>,
+    program: Program,
     watcher: Option<Watcher>,
     /// Printed once the REST API answers, given its URL.
     greeting: Option<fn(&str) -> String>,
@@ -206,10 +218,12 @@ impl Node {
             format!("{of_broker}{}", process_metrics::text())
         });
         let jobs = self.jobs.iter().map(|script| JobFile { name: script.job_name(), sql: script.sql.clone() });
+        let in_rust = self.program.jobs.iter().cloned().map(|(name, sql)| JobFile { name, sql });
+        let (jobs, library) = (jobs.chain(in_rust).collect(), self.program.library.clone());
         let registry = broker.map(|broker| broker.registry_routes());
-        let starting = Processor::start(settings, jobs.collect(), Some(more_metrics), registry);
+        let starting = Processor::start(settings, jobs, library, Some(more_metrics), registry);
         let Some(started) = stop.run_until_cancelled(starting).await else { return Ok(()) };
-        let processor = started.map_err(|error| explain(error, &self.jobs))?;
+        let processor = started.map_err(|error| explain(error, &self.jobs, &self.program))?;
         if let Some(broker) = broker {
             broker.announce_registry(scheme, processor.http_addr());
         }
@@ -226,11 +240,8 @@ impl Node {
     }
 }
 
-fn explain(failure: StartError, scripts: &[Script]) -> anyhow::Error {
-    if let StartError::Sql { job, error } = &failure
-        && let Some(script) = scripts.iter().find(|script| script.job_name() == *job)
-    {
-        return script.explain(error);
-    }
-    failure.into()
+fn explain(failure: StartError, scripts: &[Script], program: &Program) -> anyhow::Error {
+    let StartError::Sql { job, error } = &failure else { return failure.into() };
+    let in_file = scripts.iter().find(|script| script.job_name() == *job).map(|script| script.explain(error));
+    in_file.or_else(|| program.explain(job, error).map(Into::into)).unwrap_or_else(|| failure.into())
 }

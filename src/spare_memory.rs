@@ -4,6 +4,9 @@
 
 use std::time::Duration;
 
+// Without the `allocator` feature nothing else would link it.
+use mimalloc as _;
+
 use crate::process_metrics::resident_bytes;
 
 /// No process grows faster.

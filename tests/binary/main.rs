@@ -20,6 +20,7 @@ mod processors;
 mod queries;
 mod recovery;
 mod run;
+mod rust_jobs;
 mod start_up;
 mod support;
 mod topics;

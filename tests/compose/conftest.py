@@ -13,13 +13,15 @@ TRIFT = Path(os.environ.get("TRIFT", "target/debug/trift")).resolve()
 
 
 @pytest.fixture(scope="session")
-def image(tmp_path_factory):
+def image(tmp_path_factory, request):
+    """A test may name an example as this fixture's parameter, to get that program in place of `trift`."""
+    binary = TRIFT.parent / "examples" / request.param if hasattr(request, "param") else TRIFT
     name = f"trift-test-{uuid.uuid4().hex[:8]}"
     context, base = tmp_path_factory.mktemp("context"), tmp_path_factory.mktemp("base") / "base.tar"
     with tarfile.open(base, "w", dereference=True) as archive:
-        for library in re.findall(r"(/\S+) \(0x", run("ldd", TRIFT)):
+        for library in re.findall(r"(/\S+) \(0x", run("ldd", binary)):
             archive.add(library)
-    run("strip", "-o", context / "trift", TRIFT)
+    run("strip", "-o", context / "trift", binary)
     docker("import", base, f"{name}-base")
     try:
         arguments = [f"--build-arg=RUNTIME_IMAGE={name}-base", "--build-arg=BINARY=trift", "--force-rm"]

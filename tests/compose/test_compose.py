@@ -193,3 +193,17 @@ def test_one_container_keeps_its_data_in_its_volume(project):
     project.await_health()
     clicks.send_from_container("trift:9092")
     clicks.check()
+
+
+@pytest.mark.parametrize("image", ["shop"], indirect=True)
+def test_a_program_with_jobs_in_rust_takes_the_place_of_trift(project):
+    project.up("compose.yaml")
+    project.await_health()
+    project.await_processors()
+    for times, processor in enumerate(project.containers("processor"), 1):
+        producer = Producer({"bootstrap.servers": project.brokers, "enable.idempotence": True, "log_level": 0})
+        producer.produce("lines", "to be or not to be")
+        assert producer.flush(PATIENCE_SECONDS) == 0
+        docker("restart", "--time=0", processor)
+        expected = {"to": 2 * times, "be": 2 * times, "or": times, "not": times}
+        eventually(lambda: project.view("word_count", "counts", "key", "count"), expected)

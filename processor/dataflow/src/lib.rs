@@ -5,6 +5,7 @@
 
 mod batch;
 mod ceiling;
+pub mod code;
 mod codec;
 mod collections;
 mod counts;

@@ -288,6 +288,13 @@ impl Shard {
                         self.emit(graph, id, &part, record_watermarks)
                     })?;
                 }
+                (Operator::Transform(foreign), _) => {
+                    let mut failed = Vec::new();
+                    operators::transform(foreign, batch, Rejects { node: id, list: &mut failed }, |part| {
+                        self.emit(graph, id, &part, record_watermarks)
+                    })?;
+                    self.effects.rejects.append(&mut failed);
+                }
                 (Operator::Union, _) => {
                     let renamed = batch.with_columns(&node.shape.schema, batch.rows.columns().to_vec())?;
                     self.emit(graph, id, &renamed, record_watermarks)?;

@@ -17,7 +17,7 @@ use std::thread;
 
 use trift_config::job::KEY_GROUPS;
 use trift_connectors::{SinkSpec, SourceSpec};
-use trift_sql::{Plan, PlanOptions, Target};
+use trift_sql::{Library, Plan, PlanOptions, Target};
 
 pub use crate::error::RunError;
 use crate::input::{Input, PieceSize};
@@ -52,6 +52,7 @@ pub struct RunOptions {
     /// `None` is one for each core.
     pub threads: Option<usize>,
     pub on_read: Option<ReadWatcher>,
+    pub library: Library,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,7 +78,8 @@ fn run_in_pieces(
         Mode::Batch => Target::LocalBatch,
         Mode::Streaming => Target::LocalStreaming,
     };
-    let plan = trift_sql::plan(script, &PlanOptions { target })?;
+    let plan = trift_sql::plan(&options.library.complete(script), &PlanOptions { target })?;
+    options.library.bind(&plan)?;
     let cores = || thread::available_parallelism().map_or(1, usize::from);
     // Threads share the pieces of one file, so their rows would reach an operator in no fixed order.
     let most_threads = if plan.graph.depends_on_arrival_order() { 1 } else { KEY_GROUPS };

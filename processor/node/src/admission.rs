@@ -3,25 +3,28 @@
 use std::path::{Component, Path, PathBuf};
 
 use trift_connectors::{Generator, KafkaClientSpec, SinkSpec, SourceSpec};
-use trift_sql::{Plan, PlanOptions, Position, SqlError, Target};
+use trift_sql::{Library, Plan, PlanOptions, Position, SqlError, Target};
 
+#[derive(Default)]
 pub(crate) struct Admission {
     pub(crate) brokers: String,
     /// Without symbolic links.
     pub(crate) file_roots: Vec<PathBuf>,
     /// The canonical text of the scripts named on the command line. Nothing in a topic can claim this trust.
     pub(crate) trusted_scripts: Vec<String>,
+    pub(crate) library: Library,
 }
 
 pub(crate) fn plan(sql: &str) -> Result<Plan, SqlError> {
     trift_sql::plan(sql, &PlanOptions { target: Target::Cluster })
 }
 
-/// Gives a job's notices, after the checks that need no processor. Any file counts as readable.
+/// Gives a job's notices, after the checks that need no processor. Any file counts as readable, and any
+/// function as present.
 pub fn check_job(sql: &str) -> Result<Vec<String>, SqlError> {
     let plan = plan(sql)?;
     let trusted_scripts = vec![plan.canonical_text.clone()];
-    Admission { brokers: String::new(), file_roots: Vec::new(), trusted_scripts }.check(&plan, &plan)?;
+    Admission { trusted_scripts, ..Admission::default() }.check_access(&plan, &plan)?;
     Ok([plan.notices, plan.explanations].concat())
 }
 
@@ -33,8 +36,12 @@ impl Admission {
         Ok(plan)
     }
 
-    /// `plan` is `script`, or a part of the job that `script` was last deployed as.
+    /// `plan` is `script`, or a part of the job that `script` was last deployed as. It gets its Rust code here.
     pub(crate) fn check(&self, plan: &Plan, script: &Plan) -> Result<(), SqlError> {
+        self.check_access(plan, script).and_then(|()| self.library.bind(plan))
+    }
+
+    fn check_access(&self, plan: &Plan, script: &Plan) -> Result<(), SqlError> {
         let is_trusted = |file: &Path| {
             let reads = |spec: &SourceSpec| matches!(spec, SourceSpec::Files { path, .. } if path == file);
             self.trusted_scripts.contains(&script.canonical_text) && script.sources.iter().any(|it| reads(&it.spec))
@@ -120,8 +127,7 @@ mod tests {
             std::fs::write(file, "text").unwrap();
         }
         std::os::unix::fs::symlink(&outside, root.join("link")).unwrap();
-        let mut admission =
-            Admission { brokers: String::new(), file_roots: vec![root.clone()], trusted_scripts: vec![] };
+        let mut admission = Admission { file_roots: vec![root.clone()], ..Admission::default() };
 
         assert!(admission.admit(&reading(&root)).is_ok());
         assert!(admission.admit(&reading(&root.join("inside"))).is_ok());
@@ -137,7 +143,7 @@ mod tests {
         let sql = "CREATE TABLE g (v STRING) WITH ('connector' = 'datagen');
                    CREATE TABLE c (v STRING) WITH ('connector' = 'kafka', 'topic' = '_trift.jobs', 'format' = 'raw');
                    INSERT INTO c SELECT v FROM g;";
-        let admission = Admission { brokers: String::new(), file_roots: vec![], trusted_scripts: vec![] };
+        let admission = Admission::default();
         assert!(admission.admit(sql).unwrap_err().message.contains("internal"));
     }
 }

@@ -105,7 +105,7 @@ impl Node {
                 }
             };
             let sql = if base.is_past && deployment.sql.trim().is_empty() { &base.record.sql } else { deployment.sql };
-            let (sql, overwrites) = (sql.to_owned(), base.is_past && stored.is_some());
+            let (sql, overwrites) = (self.admission.library.complete(sql), base.is_past && stored.is_some());
             let plan = self.admission.admit(&sql)?;
             self.check_registries(&plan)??;
             let is_same = !base.is_past

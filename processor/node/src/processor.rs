@@ -13,7 +13,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trift_client::Cluster;
 use trift_config::processor::ProcessorSettings;
-use trift_sql::SqlError;
+use trift_sql::{Library, SqlError};
 use trift_trust::{HttpPort, Tokens};
 
 use crate::admission::{self, Admission};
@@ -91,6 +91,7 @@ impl Processor {
     pub async fn start(
         settings: ProcessorSettings,
         jobs: Vec<JobFile>,
+        library: Library,
         more_metrics: Option<Box<dyn Fn() -> String + Send + Sync>>,
         own_registry: Option<Router>,
     ) -> Result<Self, StartError> {
@@ -101,7 +102,7 @@ impl Processor {
         let (replace, port) = (settings.replace, HttpPort::load(&settings.http_security).map_err(other)?);
         let membership = cluster::Membership::new(&settings, http_addr);
         let (tokens, files) = (port.tokens(), jobs.clone());
-        let node = spawn_blocking(move || open(&settings, &tokens, &files, http_addr, own_registry))
+        let node = spawn_blocking(move || open(&settings, &tokens, (&files, library), http_addr, own_registry))
             .await
             .map_err(other)??;
 
@@ -178,20 +179,21 @@ async fn blocking<T: Send + 'static>(
 fn open(
     settings: &ProcessorSettings,
     tokens: &Tokens,
-    jobs: &[JobFile],
+    (jobs, library): (&[JobFile], Library),
     http_addr: SocketAddr,
     own_registry: Option<Router>,
 ) -> Result<Arc<Node>, StartError> {
     let real_root =
         |path: &PathBuf| path.canonicalize().map_err(|cause| StartError::FileRoot { path: path.clone(), cause });
     let file_roots = settings.file_roots.iter().map(real_root).collect::<Result<_, _>>()?;
-    let mut admission = Admission { brokers: settings.brokers.clone(), file_roots, trusted_scripts: Vec::new() };
+    let mut admission =
+        Admission { brokers: settings.brokers.clone(), file_roots, trusted_scripts: Vec::new(), library };
     for (place, job) in jobs.iter().enumerate() {
         let twin = jobs[..place].iter().any(|other| other.name == job.name);
         let named = if twin { Err("two files have that name".into()) } else { check_name("job", &job.name) };
         named.map_err(|rule| StartError::JobName { job: job.name.clone(), rule })?;
         let in_job = |error| StartError::Sql { job: job.name.clone(), error };
-        let plan = admission::plan(&job.sql).map_err(in_job)?;
+        let plan = admission::plan(&admission.library.complete(&job.sql)).map_err(in_job)?;
         admission.trusted_scripts.push(plan.canonical_text.clone());
         admission.check(&plan, &plan).map_err(in_job)?;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use trift_connectors::SourceSpec;
-use trift_sql::{Draft, Plan, Position, SqlError, suggestion};
+use trift_sql::{Draft, Library, Plan, Position, SqlError, suggestion};
 
 use crate::catalog::{Catalog, Change, JobRecord, PartRecord};
 use crate::commands::{Refusal, check_size};
@@ -38,13 +38,13 @@ pub(crate) struct Composed {
 }
 
 impl Composed {
-    pub(crate) fn new(catalog: &Catalog, job: Option<String>, own: &str) -> Result<Self, Refusal> {
-        let Some(job) = job else { return Ok(Self { text: own.into(), job: String::new(), job_lines: 0 }) };
+    pub(crate) fn new(catalog: &Catalog, library: &Library, job: Option<String>, own: &str) -> Result<Self, Refusal> {
+        let Some(job) = job else { return Ok(Self { text: library.complete(own), job: String::new(), job_lines: 0 }) };
         let record = catalog.jobs.get(&job).filter(|_| !is_query(&job)).ok_or_else(|| Refusal::NoJob(job.clone()))?;
         let before = format!("{}\n;\n", record.sql);
         Ok(Self {
             job_lines: before.matches('\n').count() as u64,
-            text: before + own.trim_start_matches('\u{feff}'),
+            text: library.complete(&(before + own.trim_start_matches('\u{feff}'))),
             job,
         })
     }

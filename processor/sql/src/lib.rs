@@ -4,11 +4,13 @@
 //! and `query` makes each query a `relation`. `lower` then turns all the relations into one graph, whose expressions
 //! come from `scalar`. Whatever cannot run with Flink's meaning is refused, by name and position.
 
+mod code;
 mod draft;
 mod error;
 mod explain;
 mod limits;
 mod lower;
+mod operator;
 mod plan;
 mod query;
 mod relation;
@@ -19,6 +21,7 @@ mod syntax;
 mod table;
 mod types;
 
+pub use code::{Library, Needs};
 use draft::Purpose;
 pub use draft::{Defined, DefinedColumn, Draft, SortKey};
 pub use error::suggestion;

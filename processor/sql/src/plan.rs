@@ -8,6 +8,7 @@ use std::time::Duration;
 use trift_connectors::{SinkSpec, SourceSpec};
 use trift_dataflow::{Graph, NodeId};
 
+use crate::code::Needs;
 use crate::settings::Meaning;
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,9 @@ pub struct Plan {
     pub sinks: Vec<PlannedSink>,
     /// One for each view and each `INSERT`, in the script's order.
     pub outputs: Vec<PlannedOutput>,
+    /// One for each operator in Rust, labelled `operator NAME`. Its fingerprint is that of its state alone.
+    pub operators: Vec<PlannedOutput>,
+    pub needs: Needs,
     /// Where the script asks for each node. A filter has a place for each condition, and none if the planner added it.
     pub places: BTreeMap<NodeId, Vec<Position>>,
     pub settings: JobSettings,

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use crate::code::Needs;
 use crate::draft::{Draft, Purpose, QUERY_VIEW, SortKey, describe, take_order};
 use crate::error::{Notices, Result, suggestion};
 use crate::explain::explain;
 use crate::limits::{MAX_EXPLANATIONS, MAX_OUTPUTS};
 use crate::lower::{Destination, Lowered, Output, lower};
+use crate::operator::Operator;
 use crate::plan::{JobSettings, Plan, Position, Target};
 use crate::query::{Definition, Planner, Rows};
 use crate::syntax::{self, ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, Query, Statement};
@@ -31,11 +33,15 @@ pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[
         outputs: Vec::new(),
         notices,
         explanations: Vec::new(),
+        needs: Needs { functions: parsed.functions, operators: Vec::new() },
     };
     let last = parsed.statements.pop_if(|last| purpose != Purpose::Job && matches!(last, Statement::Select(_)));
     parsed.statements.into_iter().try_for_each(|statement| script.statement(statement))?;
     let left_out = match purpose {
-        Purpose::Query => script.outputs.drain(..).map(|output| output.position).collect(),
+        Purpose::Query => {
+            let written = script.outputs.extract_if(.., |output| output.destination.read_as().is_none());
+            written.map(|output| output.position).collect()
+        }
         _ => Vec::new(),
     };
     let order = match last {
@@ -43,16 +49,32 @@ pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[
         _ if purpose == Purpose::Query => return Err(parsed.end.error("a query's script must end in a SELECT")),
         _ => Vec::new(),
     };
-    let Script { settings, outputs, mut notices, explanations, planner, .. } = script;
-    if target == Target::Cluster && purpose == Purpose::Job && outputs.is_empty() {
+    let Script { settings, outputs, mut notices, explanations, planner, needs, .. } = script;
+    if target == Target::Cluster
+        && purpose == Purpose::Job
+        && outputs.iter().all(|output| matches!(output.destination, Destination::Operator(_)))
+    {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let Lowered { graph, sources, sinks, outputs, places, growing } = lower(outputs, target, &settings, only)?;
+    let Lowered { graph, sources, sinks, outputs, operators, places, growing } =
+        lower(outputs, target, &settings, only)?;
     if target == Target::Cluster && purpose != Purpose::Query && settings.state_ttl.is_none() {
         growing.into_iter().for_each(|(_, position, what)| notices.grows(position, what));
     }
     let (graph, notices, canonical_text) = (Arc::new(graph), notices.in_script_order(), parsed.canonical_text);
-    let plan = Plan { graph, sources, sinks, outputs, places, settings, notices, explanations, canonical_text };
+    let plan = Plan {
+        graph,
+        sources,
+        sinks,
+        outputs,
+        operators,
+        needs,
+        places,
+        settings,
+        notices,
+        explanations,
+        canonical_text,
+    };
     let definitions = planner.definitions().filter(|_| purpose == Purpose::Draft).map(describe).collect();
     Ok(Draft { plan, definitions, order, left_out })
 }
@@ -65,6 +87,7 @@ struct Script {
     outputs: Vec<Output>,
     notices: Notices,
     explanations: Vec<String>,
+    needs: Needs,
 }
 
 impl Script {
@@ -72,6 +95,7 @@ impl Script {
         match statement {
             Statement::CreateTable(table) => self.create_table(*table),
             Statement::CreateView(view) => self.create_view(view),
+            Statement::CreateOperator(operator) => self.create_operator(&operator),
             Statement::Insert(insert) => self.insert(insert),
             Statement::Select(query) if self.purpose != Purpose::Job => {
                 Err(query.position.error("only the last statement may be a bare SELECT"))
@@ -96,8 +120,9 @@ impl Script {
         if let Some(first) = explained.first().filter(|_| self.explanations.len() == MAX_EXPLANATIONS) {
             return Err(first.position.error(format!("a script may have {MAX_EXPLANATIONS} EXPLAINs at most")));
         }
-        let views = self.outputs.iter().filter(|output| matches!(output.destination, Destination::View(_)));
-        let (view_count, outputs) = (views.clone().count(), views.cloned().chain(explained).collect());
+        let read = self.outputs.iter().filter(|output| output.destination.read_as().is_some());
+        let view_count = read.clone().filter(|output| matches!(output.destination, Destination::View(_))).count();
+        let outputs = read.cloned().chain(explained).collect();
         let lowered = lower(outputs, self.target, &self.settings, None)?;
         self.explanations.push(explain(&lowered, lowered.outputs[view_count..].iter().map(|output| output.node)));
         Ok(())
@@ -149,6 +174,18 @@ impl Script {
         }
         self.planner.define(&name, Definition::View(Arc::new(plan)));
         Ok(())
+    }
+
+    fn create_operator(&mut self, definition: &CreateTable) -> Result<()> {
+        let position = definition.position;
+        self.is_new(&definition.name, false)?;
+        let query = definition.query.as_ref().ok_or_else(|| position.error("an operator needs AS and a query"))?;
+        let input = self.planner.plan(query)?;
+        check_storable(&input, position)?;
+        let operator = Operator::new(definition, &input.types())?;
+        self.planner.define(&operator.name, Definition::Materialized(operator.columns.clone()));
+        self.needs.operators.push((operator.name.clone(), position, operator.slot.clone()));
+        self.add_output(input, Destination::Operator(Arc::new(operator)), position)
     }
 
     fn select(&mut self, query: Query) -> Result<()> {

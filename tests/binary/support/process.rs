@@ -21,6 +21,25 @@ pub(crate) fn trift(arguments: &[&str]) -> Command {
     without_settings(BINARY, arguments)
 }
 
+/// The binary, or one of this package's examples, which a plain `cargo test` builds too.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Program {
+    pub(crate) example: Option<&'static str>,
+    /// Its variable `BUILD`.
+    pub(crate) build: &'static str,
+}
+
+impl Program {
+    pub(crate) fn command(self, arguments: &[&str]) -> Command {
+        let Some(example) = self.example else { return trift(arguments) };
+        let path = Path::new(BINARY).with_file_name("examples").join(example);
+        assert!(path.exists(), "run `cargo build --examples` first");
+        let mut command = without_settings(path.to_str().unwrap(), arguments);
+        command.env("BUILD", self.build);
+        command
+    }
+}
+
 fn without_settings(program: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TRIFT_")) {
@@ -176,6 +195,7 @@ pub(crate) struct Server {
     pub(crate) process: Process,
     pub(crate) http: Http,
     pub(crate) kafka: Kafka,
+    pub(crate) program: Program,
     arguments: Vec<String>,
     home: TempDir,
     _ports: [Port; 2],
@@ -202,6 +222,12 @@ impl Server {
         Self::start("processor", Some(&kafka.address), &[])
     }
 
+    pub(crate) fn processor_built(program: Program, broker: &Server) -> Self {
+        let mut server = Self::spawn_built(program, "processor", Some(&broker.kafka.address), Vec::new(), &[]);
+        server.wait_until_ready();
+        server
+    }
+
     fn start(subcommand: &str, brokers: Option<&str>, extra: &[&str]) -> Self {
         let mut server = Self::spawn(subcommand, brokers, Vec::new(), extra);
         server.wait_until_ready();
@@ -210,6 +236,16 @@ impl Server {
 
     /// Does not wait for the node. It gets `lasting` at every start, and `extra` at this one.
     pub(super) fn spawn(subcommand: &str, brokers: Option<&str>, lasting: Vec<String>, extra: &[&str]) -> Self {
+        Self::spawn_built(Program::default(), subcommand, brokers, lasting, extra)
+    }
+
+    fn spawn_built(
+        program: Program,
+        subcommand: &str,
+        brokers: Option<&str>,
+        lasting: Vec<String>,
+        extra: &[&str],
+    ) -> Self {
         let ports = [Port::reserve(), Port::reserve()];
         let http = Http::new(&ports[0].address());
         let (kafka_flag, kafka) = match brokers {
@@ -219,8 +255,8 @@ impl Server {
         let addresses = [subcommand, "--http-addr", &http.address, kafka_flag, &kafka.address].map(String::from);
         let arguments = [addresses.to_vec(), lasting].concat();
         let home = TempDir::new().unwrap();
-        let process = Process::spawn(command_in(home.path(), &arguments).args(extra));
-        Self { process, http, kafka, arguments, home, _ports: ports }
+        let process = Process::spawn(command_in(program, home.path(), &arguments).args(extra));
+        Self { process, http, kafka, program, arguments, home, _ports: ports }
     }
 
     pub(crate) fn data_dir(&self) -> PathBuf {
@@ -229,7 +265,7 @@ impl Server {
 
     /// Starts the stopped node again, with `extra` in place of the last start's extra arguments.
     pub(crate) fn spawn_again(&mut self, extra: &[&str]) {
-        self.process = Process::spawn(command_in(self.home.path(), &self.arguments).args(extra));
+        self.process = Process::spawn(command_in(self.program, self.home.path(), &self.arguments).args(extra));
     }
 
     /// Starts the stopped node again, to abort when its shards have reached `point` that many `times` between them.
@@ -268,8 +304,8 @@ impl Server {
     }
 }
 
-fn command_in(home: &Path, arguments: &[String]) -> Command {
-    let mut command = trift(&[]);
+fn command_in(program: Program, home: &Path, arguments: &[String]) -> Command {
+    let mut command = program.command(&[]);
     command.args(arguments).current_dir(home);
     command
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
 use super::{Graph, NodeId, Shape, Window, WindowShape, nullable};
+use crate::code::{Accumulation, Code, Slot};
 use crate::error::{Error, Result};
 
 /// Output: the keys, a column for each call, and with a window that is not given, its start and its end.
@@ -26,6 +27,8 @@ pub struct AggregateCall {
     pub distinct: bool,
     /// A BOOLEAN column: the call sees only the rows where it is true.
     pub filter: Option<usize>,
+    /// For [`AggregateFunction::Merge`].
+    pub code: Option<Slot>,
 }
 
 /// All but ARRAY_AGG skip NULL. Those from FIRST_VALUE on go by the order of arrival, or in OVER by its order.
@@ -36,6 +39,8 @@ pub enum AggregateFunction {
     Avg,
     Min,
     Max,
+    /// Merges the states of foreign code. It takes no retraction.
+    Merge,
     /// A map from each value to how often it occurs, as an INT.
     Collect,
     FirstValue,
@@ -53,6 +58,7 @@ impl AggregateFunction {
             (Self::Count, _) => Some(Int64),
             (Self::Min | Self::Max, _) => (!argument.is_nested()).then(|| argument.clone()),
             (Self::FirstValue | Self::LastValue, _) => Some(argument.clone()),
+            (Self::Merge, _) => (*argument == DataType::Binary).then_some(DataType::Binary),
             (Self::ListAgg, _) => (*argument == DataType::Utf8).then_some(DataType::Utf8),
             (Self::ArrayAgg, _) => Some(DataType::List(Arc::new(field("item", argument, true)))),
             (Self::Collect, _) => {
@@ -68,6 +74,10 @@ impl AggregateFunction {
 }
 
 impl AggregateCall {
+    pub(crate) fn accumulation(&self) -> Option<Result<&'static dyn Accumulation>> {
+        Some(self.code.as_ref()?.code(|code| if let Code::Aggregate(code) = code { Some(*code) } else { None }))
+    }
+
     /// The type of its result over such rows. An error if it does not take their columns.
     pub(crate) fn result_type(&self, input: &Schema) -> Result<DataType> {
         let name = format!("{:?}", self.function).to_uppercase();
@@ -94,6 +104,11 @@ impl Aggregate {
 
 impl Graph {
     pub fn aggregate(&mut self, label: &str, input: NodeId, mut aggregate: Aggregate) -> Result<NodeId> {
+        if let Some(code) =
+            aggregate.calls.iter().find_map(|call| call.code.as_ref()).filter(|_| self.is_updating(input))
+        {
+            return Err(Error::Unsupported(format!("{code:?} cannot take back a row, so its input must not update")));
+        }
         let from = self.schema(input);
         aggregate.window = aggregate.window.map(|window| window.checked(from)).transpose()?;
         let mut fields: Vec<_> = aggregate.keys.iter().map(|&column| nullable(from.field(column))).collect();

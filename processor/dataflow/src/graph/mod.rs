@@ -1,6 +1,7 @@
 //! What a job computes: operators, and what is known of each one's rows. Shuffles follow from it.
 
 mod aggregate;
+mod foreign;
 mod join;
 mod outline;
 mod over;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub use self::aggregate::*;
+pub use self::foreign::*;
 pub use self::join::*;
 pub use self::outline::{Clock, Outline};
 pub use self::over::*;
@@ -98,6 +100,7 @@ pub(crate) enum Operator {
     Filter(Expr),
     Unnest(Unnest),
     Union,
+    Transform(Foreign),
     Keyed(Box<dyn Keyed>),
     /// Turns upserts into retractions and insertions.
     Normalize {
@@ -248,6 +251,11 @@ impl Graph {
     /// Every field is nullable.
     pub fn schema(&self, node: NodeId) -> &SchemaRef {
         &self.nodes[node.0].shape.schema
+    }
+
+    /// The columns that a source's connector delivers.
+    pub fn decoded_schema(&self, node: NodeId) -> Option<&SchemaRef> {
+        if let Operator::Source(source) = &self.nodes[node.0].operator { Some(&source.decoded) } else { None }
     }
 
     /// Whether the node's rows may be retracted.

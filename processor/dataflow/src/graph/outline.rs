@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, TimestampMillisecondArray, new_null_array};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMillisecondType};
 
-use super::{Aggregate, Graph, JoinKind, JoinTiming, Joining, NodeId, Operator, Over, Pattern, Rank, Window};
+use super::{Aggregate, Foreign, Graph, JoinKind, JoinTiming, Joining, NodeId, Operator, Over, Pattern, Rank, Window};
 use crate::operators::Timing;
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub enum Outline<'a> {
     Rank,
     Over,
     Pattern,
+    /// Foreign code, and whether it keeps state.
+    Code(bool),
     /// It turns upserts into changes, or changes into upserts.
     Upserts,
     View(&'a str),
@@ -49,6 +51,7 @@ impl Graph {
             Operator::Filter(_) => Outline::Filter,
             Operator::Unnest(_) => Outline::Unnest,
             Operator::Union => Outline::Union,
+            Operator::Transform(_) => Outline::Code(false),
             Operator::Keyed(keyed) => outline_keyed(&**keyed),
             Operator::Normalize { .. } | Operator::Upserts { .. } | Operator::CountedUpserts { .. } => Outline::Upserts,
             Operator::View(view) => Outline::View(&view.name),
@@ -99,6 +102,8 @@ fn outline_keyed(keyed: &dyn Any) -> Outline<'_> {
         Outline::Join(join.kind, &join.timing)
     } else if keyed.is::<Rank>() {
         Outline::Rank
+    } else if keyed.is::<Foreign>() {
+        Outline::Code(true)
     } else if keyed.is::<Over>() {
         Outline::Over
     } else if keyed.is::<Pattern>() {

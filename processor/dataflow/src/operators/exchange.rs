@@ -95,7 +95,7 @@ impl Exchange {
         }
         // What this shard last told itself, it told all the others in the same step.
         let announced = inputs.input(index);
-        let by_clock = durability.filter(|_| matches!(node.timing(), Timing::ProcessingTime));
+        let by_clock = durability.filter(|_| matches!(&node.operator, Operator::Keyed(keyed) if keyed.reads_clock()));
         let stored_clock = by_clock.map(|_| Sequence::clock_id(&node.label));
         let clock_ms = by_clock.zip(stored_clock).map(|(with, id)| Sequence::stored(id, &*with.store)).transpose()?;
         let stored_inputs = durability.map(|_| inputs.encode());

@@ -23,6 +23,11 @@ pub(crate) trait Keyed: Any + Debug + Send + Sync {
         false
     }
 
+    /// Its clock is then stored, so that it never goes back.
+    fn reads_clock(&self) -> bool {
+        matches!(self.timing(), Timing::ProcessingTime)
+    }
+
     /// Whether more than ties can change with the order in which rows arrive.
     fn depends_on_arrival_order(&self) -> bool {
         false

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod exchange;
+mod foreign;
 mod join;
 mod keyed;
 mod keyed_rows;
@@ -18,9 +19,11 @@ mod view;
 use arrow::array::RecordBatch;
 
 pub(crate) use self::exchange::Exchange;
+pub(crate) use self::foreign::transform;
 pub(crate) use self::keyed::{Keyed, Timing};
 pub use self::keyed_rows::CountedRow;
-pub(crate) use self::process::Sequence;
+pub(crate) use self::process::{Context, FIRST_SECTION, Sequence, Shipment};
+pub use self::process::{ordered_time, time_at};
 pub(crate) use self::project::{Runs, filter};
 pub use self::source::{Prepared, RecordTimes};
 pub(crate) use self::unnest::{unnest, without_oversized};
@@ -31,9 +34,9 @@ use crate::error::Result;
 use crate::state::Changes;
 
 /// Rows in a batch that an operator makes: enough to hide the cost of a call, few enough to stay in the CPU's cache.
-const BATCH_ROWS: usize = 8192;
+pub(crate) const BATCH_ROWS: usize = 8192;
 /// Large rows make shorter batches, as a column of bytes holds at most 2 GiB.
-const BATCH_BYTES: usize = 16 << 20;
+pub(crate) const BATCH_BYTES: usize = 16 << 20;
 
 /// The half of a keyed operator that runs where its input is.
 pub(crate) trait Sender: Send {
@@ -105,7 +108,7 @@ pub(crate) struct Lateness<'a> {
 }
 
 impl Lateness<'_> {
-    fn watermark(&self, origin: Option<u32>) -> i64 {
+    pub(crate) fn watermark(&self, origin: Option<u32>) -> i64 {
         let own = origin.and_then(|origin| self.by_origin.get(origin as usize));
         own.map_or(self.operator, |&own| own.max(self.operator))
     }
@@ -121,7 +124,7 @@ fn spelled_time(ms: i64) -> String {
 }
 
 /// Timestamps, in whatever zone, as plain milliseconds.
-fn milliseconds(timestamps: &dyn arrow::array::Array) -> Result<arrow::array::Int64Array> {
+pub(crate) fn milliseconds(timestamps: &dyn arrow::array::Array) -> Result<arrow::array::Int64Array> {
     use arrow::array::AsArray;
     use arrow::datatypes::TimestampMillisecondType;
     let typed = timestamps.as_primitive_opt::<TimestampMillisecondType>();

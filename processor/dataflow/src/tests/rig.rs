@@ -72,7 +72,7 @@ pub(super) fn source_of(types: &[DataType], event_time: Option<EventTime>) -> So
 }
 
 pub(super) fn call(function: AggregateFunction, argument: Option<usize>) -> AggregateCall {
-    AggregateCall { function, arguments: argument.into_iter().collect(), distinct: false, filter: None }
+    AggregateCall { function, arguments: argument.into_iter().collect(), distinct: false, filter: None, code: None }
 }
 
 pub(super) fn group_by(keys: &[usize], calls: &[AggregateCall]) -> Aggregate {

@@ -44,7 +44,7 @@ impl Folder {
 }
 
 fn options(mode: Mode, output: OutputFormat, threads: usize) -> RunOptions {
-    RunOptions { mode, output, threads: Some(threads), on_read: None }
+    RunOptions { mode, output, threads: Some(threads), ..RunOptions::default() }
 }
 
 fn run_cut(script: &str, options: &RunOptions, piece: usize) -> Ran {

@@ -44,6 +44,9 @@ pub(crate) struct PartRecord {
     pub(crate) outputs: Vec<String>,
     /// Those views among them that answer only until a later part has rebuilt them.
     pub(crate) superseded: Vec<String>,
+    /// The ids of operators that earlier builds of a job in Rust had, whose state is to be deleted.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) retired: BTreeSet<u32>,
     /// No source is read below these.
     pub(crate) floors: Offsets,
     /// The state that it starts from, until every shard has taken its share.
@@ -120,7 +123,8 @@ impl PartRecord {
 
     /// A new generation of the same statements.
     pub(crate) fn successor(&self, shards: usize, seed: Option<Image>) -> Self {
-        Self { seed, superseded: self.superseded.clone(), ..Self::new(&self.sql, self.outputs.clone(), shards) }
+        let (superseded, retired) = (self.superseded.clone(), self.retired.clone());
+        Self { seed, superseded, retired, ..Self::new(&self.sql, self.outputs.clone(), shards) }
     }
 }
 

@@ -9,6 +9,7 @@ use trift_sql::{Plan, PlannedOutput};
 use utoipa::ToSchema;
 
 use super::part;
+use super::upgrade::upgrade;
 use crate::admission;
 use crate::catalog::{JobRecord, PartRecord};
 
@@ -21,7 +22,7 @@ pub(crate) struct Base {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub(crate) struct Statement {
-    /// `view NAME` or `sink TABLE`.
+    /// `view NAME`, `sink TABLE`, or `operator NAME` for a step in Rust.
     pub(crate) name: String,
     pub(crate) fate: Fate,
     /// Why it takes `replace=true`, or null if it does not.
@@ -71,15 +72,18 @@ impl Facts {
 
 /// `is_whole` tells whether reading a source again would give all that it gave before.
 pub(crate) fn edit(
-    base: Base,
+    mut base: Base,
     (sql, plan): (&str, &Plan),
     is_whole: impl Fn(&SourceSpec) -> anyhow::Result<bool>,
 ) -> anyhow::Result<(JobRecord, Vec<Statement>)> {
-    let mut job = base.record;
-    let former = admission::plan(&job.sql).ok();
+    let former = admission::plan(&base.record.sql).ok();
     if plan.settings.shards != former.as_ref().and_then(|former| former.settings.shards) {
-        job.shards = plan.settings.shards.unwrap_or(job.shards);
+        base.record.shards = plan.settings.shards.unwrap_or(base.record.shards);
     }
+    if let Some(former) = former.as_ref().filter(|former| !former.operators.is_empty()) {
+        return Ok(upgrade(base, former, (sql, plan)));
+    }
+    let mut job = base.record;
     let mut running = running_statements(&job, former.as_ref());
     let wanted: Vec<_> = plan.outputs.iter().map(|output| Facts::of(plan, output)).collect();
     let claim = |facts: &Facts| {

@@ -11,6 +11,9 @@ mod part;
 mod status;
 mod steward;
 mod topology;
+mod upgrade;
+#[cfg(test)]
+mod upgrade_tests;
 
 pub(crate) use self::catch_up::{CatchUp, lag};
 pub(crate) use self::edit::{Base, Fate, Statement, edit};

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use trift_client::{Admin, Mark, Partition};
 use trift_connectors::SourceSpec;
+use trift_dataflow::OperatorId;
 use trift_sql::{Plan, SqlError};
 
 use super::catch_up::unread_before;
@@ -45,6 +46,9 @@ struct Planned {
 pub(super) fn plan(script: &Plan, part: &PartRecord) -> Result<Plan, SqlError> {
     let mut plan = trift_sql::plan_outputs(&part.sql, &part.outputs)?;
     (plan.settings, plan.notices) = (script.settings.clone(), script.notices.clone());
+    if let Some(graph) = Arc::get_mut(&mut plan.graph) {
+        part.retired.iter().for_each(|&id| graph.add_retired(OperatorId(id)));
+    }
     for sink in &mut plan.sinks {
         script.sinks.iter().find(|now| now.table == sink.table).inspect(|now| sink.spec = now.spec.clone());
     }

@@ -54,7 +54,7 @@ pub(super) async fn check(
     let (sql, job) = (script(&body?)?, parameters.take("job"));
     parameters.refuse_the_rest("`job`")?;
     let catalog = if job.is_some() { api.catalog().await? } else { Arc::default() };
-    let script = Composed::new(&catalog, job, &sql)?;
+    let script = Composed::new(&catalog, &api.node.admission.library, job, &sql)?;
     Ok(Json(Checked { notices: api.planning(move |node| node.check_script(&script)).await? }))
 }
 
@@ -81,7 +81,7 @@ pub(super) async fn run(
 ) -> Result<Response, Problem> {
     let (sql, job, once) = (script(&body?)?, parameters.take("job"), parameters.take_flag("once")?);
     parameters.refuse_the_rest("`job` and `once`")?;
-    let script = Composed::new(&*api.catalog().await?, job, &sql)?;
+    let script = Composed::new(&*api.catalog().await?, &api.node.admission.library, job, &sql)?;
     let (query, draft) = api.planning(move |node| node.start_query(&script)).await?;
     let view = draft.plan.graph.views().next().map(view_report).ok_or_else(|| Problem::internal("it has no view"))?;
     let order = draft.order.iter();

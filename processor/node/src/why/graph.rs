@@ -152,6 +152,7 @@ fn kind(outline: &Outline<'_>) -> &'static str {
         Outline::Rank => "rank",
         Outline::Over => "over",
         Outline::Pattern => "pattern",
+        Outline::Code(_) => "rust",
         Outline::Upserts => "upserts",
         Outline::View(_) => "view",
         Outline::Sink => "sink",
@@ -164,6 +165,7 @@ pub(super) fn noun(outline: &Outline<'_>) -> &'static str {
         Outline::Project => "expressions of the statement",
         Outline::Aggregate(_) => "aggregate",
         Outline::Rank => "ranking",
+        Outline::Code(_) => "step in Rust",
         Outline::Over => "OVER or ORDER BY",
         _ => kind(outline),
     }
@@ -204,6 +206,7 @@ fn description(part: &PartEvidence, node: NodeId, outline: &Outline<'_>) -> Stri
         Outline::Rank => "the first rows of each key".into(),
         Outline::Over => "rows in order, with their frames".into(),
         Outline::Pattern => "matches of a pattern".into(),
+        Outline::Code(has_state) => format!("Rust code {} state", if *has_state { "with" } else { "without" }),
         Outline::Upserts => "each key's latest row".into(),
         Outline::View(name) => format!("keeps view {name}"),
         Outline::Sink => match plan.sinks.iter().find(|sink| sink.node == node).map(|sink| &sink.spec) {

@@ -7,8 +7,8 @@ use super::stream::{Computed, Feed, Role, Stream};
 use super::window::{Bound, Untouched, window_among};
 use crate::error::Result;
 use crate::plan::Target;
-use crate::relation::{Call, ColumnId, Expr, Relation};
-use crate::scalar::Value;
+use crate::relation::{Call, ColumnId, Expr, Node, Relation};
+use crate::scalar::{Operation, Stage, Value};
 
 impl Lowering {
     pub(super) fn aggregate(
@@ -82,7 +82,11 @@ impl Lowering {
     pub(super) fn aggregate_call(&self, call: &Call, input: &Stream, feed: &mut Feed) -> Result<AggregateCall> {
         let arguments = feed.place_all(self.compile_all(&call.arguments, input)?);
         let filter = feed.place_all(self.compile_all(&call.filter, input)?).pop();
-        Ok(AggregateCall { function: call.function, arguments, distinct: call.distinct, filter })
+        let lifted = call.arguments.iter().flat_map(Expr::parts).find_map(|part| match &part.node {
+            Node::Call(Operation::Foreign(function, Stage::Lift), _) => Some(function.slot.clone()),
+            _ => None,
+        });
+        Ok(AggregateCall { function: call.function, arguments, distinct: call.distinct, filter, code: lifted })
     }
 }
 

@@ -3,12 +3,13 @@
 //! Layout, aliases, other statements and the columns that a statement does not read make no difference.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
 use trift_connectors::{Format, KafkaClientSpec, SourceSpec};
 
 use super::source::needed_columns;
 use super::{Destination, Output};
+use crate::operator::Operator;
 use crate::plan::Target;
 use crate::relation::{Call, ColumnId, Expr, Node, OverCall, Pattern, Relation, Sort, Step};
 use crate::settings::Meaning;
@@ -38,6 +39,7 @@ impl Fingerprints {
                 (name, rows.types()).hash(digest);
                 self.views.insert(name.clone(), digest.finish());
             }
+            Destination::Operator(operator) => return self.operator(operator, &rows.relation, digest.finish()),
             Destination::Table { table, filled, .. } => {
                 (&table.name, filled, table.is_upsert(), &table.primary_key).hash(digest);
                 for column in table.written_columns().into_iter().map(|column| &table.columns[column]) {
@@ -46,6 +48,25 @@ impl Fingerprints {
             }
         }
         digest.finish()
+    }
+
+    /// What an operator in Rust does with its input may change. The layout of its state may not, nor a query before it
+    /// that has state of its own. Its readers see only its columns.
+    fn operator(&mut self, operator: &Operator, input: &Relation, of_input: u64) -> u64 {
+        let (keying, digest) = (operator.keying.as_ref(), &mut DefaultHasher::new());
+        let key_columns = keying.and_then(|(keying, _)| keying.key_columns);
+        (&operator.columns, operator.output_time, key_columns.map(|count| (count, &operator.name))).hash(digest);
+        self.views.insert(operator.name.clone(), digest.finish());
+        let has_state = input.parts().any(|part| match &part.step {
+            Step::Scan { table, .. } => table.as_ref().is_some_and(|table| table.is_upsert() || table.is_changelog()),
+            step => !matches!(step, Step::Project(_) | Step::Filter(_) | Step::Union(_) | Step::Unnest { .. }),
+        });
+        let own = (
+            keying.map(|(_, layout)| (layout, operator.input_time.is_some())),
+            key_columns.map(|_| &operator.columns),
+            has_state.then_some(of_input),
+        );
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(own)
     }
 
     fn relation(&self, relation: &Relation, digest: &mut DefaultHasher) {

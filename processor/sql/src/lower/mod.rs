@@ -7,6 +7,7 @@ mod aggregate;
 mod fingerprint;
 mod interval;
 mod join;
+mod operator;
 mod over;
 mod pattern;
 mod rank;
@@ -28,12 +29,15 @@ use self::source::Sources;
 use self::stream::{Computed, Feed, Role, Scope, Stream};
 use crate::error::{Allowance, Result};
 use crate::limits::MAX_OPERATORS;
+use crate::operator::Operator;
 use crate::plan::{JobSettings, PlannedOutput, PlannedSink, PlannedSource, Position, Target};
 use crate::query::Rows;
 use crate::relation::{ColumnId, Expr, Relation, Step};
 use crate::scalar::Value;
 use crate::table::Table;
 use crate::types::SqlType;
+
+const OPERATOR_LABEL: &str = "operator ";
 
 type Added = Result<NodeId, trift_dataflow::Error>;
 
@@ -48,6 +52,7 @@ pub(crate) struct Output {
 pub(crate) enum Destination {
     Results,
     View(String),
+    Operator(Arc<Operator>),
     /// `filled` has the table's column for each of the query's.
     Table {
         table: Arc<Table>,
@@ -56,11 +61,23 @@ pub(crate) enum Destination {
     },
 }
 
+impl Destination {
+    /// The name by which later statements read it.
+    pub(crate) fn read_as(&self) -> Option<&String> {
+        match self {
+            Self::View(name) => Some(name),
+            Self::Operator(operator) => Some(&operator.name),
+            _ => None,
+        }
+    }
+}
+
 pub(crate) struct Lowered {
     pub(crate) graph: Graph,
     pub(crate) sources: Vec<PlannedSource>,
     pub(crate) sinks: Vec<PlannedSink>,
     pub(crate) outputs: Vec<PlannedOutput>,
+    pub(crate) operators: Vec<PlannedOutput>,
     pub(crate) places: BTreeMap<NodeId, Vec<Position>>,
     /// The nodes whose state has no bound, and what each keeps.
     pub(crate) growing: Vec<(NodeId, Position, &'static str)>,
@@ -73,7 +90,9 @@ pub(crate) fn lower(
     settings: &JobSettings,
     only: Option<&[String]>,
 ) -> Result<Lowered> {
-    let (labels, is_wanted) = (labels(&outputs), |label: &String| only.is_none_or(|only| only.contains(label)));
+    let labels = labels(&outputs);
+    // An operator runs only for an output that reads it.
+    let is_wanted = |label: &String| !label.starts_with(OPERATOR_LABEL) && only.is_none_or(|only| only.contains(label));
     let mut lowering = Lowering {
         graph: Graph::default(),
         operators: Allowance::new("operators", MAX_OPERATORS),
@@ -102,14 +121,15 @@ pub(crate) fn lower(
         Ok(PlannedOutput { label, fingerprint: fingerprints.of(&output), node: lowering.output(output)? })
     });
     let mut outputs: Vec<_> = outputs.collect::<Result<_>>()?;
+    let operators: Vec<_> = outputs.extract_if(.., |output| output.label.starts_with(OPERATOR_LABEL)).collect();
     let (mut graph, mut sources, mut sinks) = (lowering.graph, lowering.sources.planned, lowering.sinks);
-    if only.is_some() {
+    if only.is_some() || !operators.is_empty() {
         outputs.retain(|output| is_wanted(&output.label));
         graph.retain(outputs.iter().map(|output| output.node));
         sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
         sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
     }
-    Ok(Lowered { graph, sources, sinks, outputs, places: lowering.places, growing: lowering.growing })
+    Ok(Lowered { graph, sources, sinks, outputs, operators, places: lowering.places, growing: lowering.growing })
 }
 
 fn labels(outputs: &[Output]) -> Vec<String> {
@@ -118,6 +138,7 @@ fn labels(outputs: &[Output]) -> Vec<String> {
         let stem = match &output.destination {
             Destination::Results => "select".into(),
             Destination::View(name) => format!("view {name}"),
+            Destination::Operator(operator) => format!("{OPERATOR_LABEL}{}", operator.name),
             Destination::Table { table, .. } => format!("sink {}", table.name),
         };
         match *counts.entry(stem.clone()).and_modify(|count| *count += 1).or_insert(1) {

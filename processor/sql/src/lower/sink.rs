@@ -20,7 +20,9 @@ impl Lowering {
         }
         let input =
             self.exactly(stream.node, values, Some(rows.columns.into_iter().map(|(name, _)| name).collect()))?;
-        if let Destination::View(name) = destination {
+        if let Destination::Operator(operator) = destination {
+            return self.operator(&operator, input, &columns);
+        } else if let Destination::View(name) = destination {
             let view = self.add_as(&label, position, |graph, label| graph.view(label, input, &name))?;
             if !self.is_updating(input) {
                 self.note_growth(view, position, "this view keeps every row that is added to it");

@@ -8,7 +8,7 @@ use trift_connectors::{GeneratorSpec, SourceSpec};
 use trift_dataflow::{EventTime, NodeId, Source};
 
 use super::stream::{Computed, Role, Scope, Stream, is_proctime};
-use super::{Destination, Lowering, Output};
+use super::{Lowering, Output};
 use crate::error::Result;
 use crate::plan::{PlannedSource, Position, Target};
 use crate::relation::{ColumnId, Expr, Step};
@@ -45,8 +45,7 @@ impl Sources {
         let mut sources = Self::default();
         // Last first, as an output that is not wanted still runs if a later one reads its view.
         for (output, is_wanted) in outputs.iter().zip(is_wanted).rev() {
-            let runs =
-                is_wanted || matches!(&output.destination, Destination::View(it) if sources.live.contains_key(it));
+            let runs = is_wanted || output.destination.read_as().is_some_and(|name| sources.live.contains_key(name));
             for relation in output.rows.relation.parts() {
                 if let Step::Scan { name, columns, .. } = &relation.step {
                     let places = || columns.iter().map(|(_, place)| *place);

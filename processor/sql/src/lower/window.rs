@@ -175,7 +175,13 @@ impl Lowering {
         let row = apply(&Operator::Row.into(), fields).map_err(|message| relation.position.error(message))?;
         let (mut feed, rows_type) = (Feed::default(), SqlType::Array(Box::new(row.ty.clone())));
         let (keys, arguments) = (feed.place_all(partition), feed.place_all([Computed::plain(row)]));
-        let call = AggregateCall { function: AggregateFunction::ArrayAgg, arguments, distinct: false, filter: None };
+        let call = AggregateCall {
+            function: AggregateFunction::ArrayAgg,
+            arguments,
+            distinct: false,
+            filter: None,
+            code: None,
+        };
         let (rows, window) = (keys.len(), windowing.definition(feed.place_time(time), self.allowed_lateness_ms));
         let operator = Aggregate { keys, calls: vec![call], window: Some(window), row_when_empty: false };
         let input = self.fed(input, feed)?;

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::limits::MAX_COLUMNS;
 use crate::plan::Position;
 use crate::relation::{Call, Expr, OverCall};
-use crate::scalar::{Arithmetic, Operator};
+use crate::scalar::{Arithmetic, Operation, Operator, Stage};
 use crate::syntax::{AggregateSyntax, Syntax};
 use crate::types::SqlType;
 
@@ -51,7 +51,17 @@ impl Binder<'_> {
         if call.ignores_nulls == Some(false) && !is_array {
             return Err(position.unsupported(format!("RESPECT NULLS in {name}")));
         }
-        self.named_aggregate(modifiers, arguments, call.ignores_nulls)
+        let Some(function) = &call.code else { return self.named_aggregate(modifiers, arguments, call.ignores_nulls) };
+        if call.distinct || call.over.is_some() {
+            return Err(position.unsupported(format!("DISTINCT or OVER with the Rust function {name}")));
+        }
+        let apply = |stage, arguments| Expr::apply(Operation::Foreign(function.clone(), stage), arguments, position);
+        let mut state = apply(Stage::Lift, arguments)?;
+        // A row that the filter leaves out must not fail.
+        if let Some(filter) = &modifiers.filter {
+            state = filter.clone().with(Operator::Case { has_operand: false }, [state])?;
+        }
+        apply(Stage::Finish, vec![self.call(AggregateFunction::Merge, vec![state], &modifiers)?])
     }
 
     fn named_aggregate(

@@ -44,6 +44,8 @@ pub(super) enum Mark {
     Row,
     /// The same arguments give another result the next time.
     Random,
+    /// Its code comes after the planning.
+    Foreign,
 }
 
 pub(super) fn marked(mark: Mark, value: Value) -> Value {

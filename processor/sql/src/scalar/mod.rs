@@ -14,6 +14,7 @@ mod decimal;
 mod describe;
 mod encoding;
 mod equality;
+mod foreign;
 mod from_text;
 mod java_regex;
 mod json;
@@ -40,17 +41,21 @@ mod url;
 mod value;
 mod zone;
 
+use std::sync::Arc;
+
 use datafusion_common::ScalarValue;
 
 pub(crate) use self::arithmetic::Arithmetic;
 pub(crate) use self::calendar::Unit;
 pub(crate) use self::cast::{TextLength, cast};
 pub(crate) use self::compare::Comparison;
+pub(crate) use self::foreign::Stage;
 pub(crate) use self::json::{JsonCall, JsonFallback, JsonWrapper};
 pub(crate) use self::logic::require_not_null;
 pub(crate) use self::planned::{Planned, window_time, windows_of};
 pub(crate) use self::value::Value;
 pub(crate) use self::zone::{parse_zone, session_zone, set_session_zone};
+use crate::code;
 use crate::types::SqlType;
 
 /// An error is a message for the script's author. The caller adds the position.
@@ -70,6 +75,7 @@ pub(crate) enum Operation {
     },
     Field(String),
     Planned(Planned),
+    Foreign(Arc<code::Function>, Stage),
 }
 
 /// Operations with a syntax of their own, which fixes their number of arguments.
@@ -175,6 +181,7 @@ pub(crate) fn apply(operation: &Operation, mut arguments: Vec<Value>) -> Outcome
         Operation::Cast { to, length, lenient } => cast::explicit(arguments.remove(0), to, *length, *lenient)?,
         Operation::Field(name) => collection::field(arguments.remove(0), name)?,
         Operation::Planned(planned) => planned::apply(*planned, arguments)?,
+        Operation::Foreign(function, stage) => foreign::call(function, *stage, arguments)?,
     };
     value.ty.check_size()?;
     Ok(value)

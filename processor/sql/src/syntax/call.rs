@@ -1,15 +1,22 @@
 //! Function calls, among them those with keywords between their arguments.
 
+use std::sync::Arc;
+
 use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::special_call::special_names;
 use super::{Syntax, json_call, literal};
+use crate::code::{Function, FunctionKind};
 use crate::error::{Result, suggestion};
 use crate::plan::Position;
-use crate::scalar::{Operation, Operator, function_names};
+use crate::scalar::{Operation, Operator, Stage, function_names};
 
 const OWN_SYNTAX: [&str; 7] = ["CAST", "EXTRACT", "ROW", "TIMESTAMPADD", "TIMESTAMPDIFF", "TRIM", "TRY_CAST"];
+
+pub(super) fn built_in_names<'a>() -> impl Iterator<Item = &'a str> {
+    function_names().chain(OWN_SYNTAX).chain(json_call::NAMES).chain(special_names())
+}
 
 impl Cursor<'_, '_> {
     pub(super) fn call(&mut self) -> Result<Syntax> {
@@ -18,13 +25,27 @@ impl Cursor<'_, '_> {
         if let Some(call) = self.special_call(&name, position)? {
             return Ok(call);
         }
+        if let Some(function) = self.declared(&name, FunctionKind::Scalar) {
+            return self.foreign_call(function, position);
+        } else if self.declared(&name, FunctionKind::Table).is_some() {
+            return Err(position.error(format!("{name} gives rows: write FROM ..., LATERAL TABLE({name}(...))")));
+        }
         // Before the arguments, whose syntax may be as unknown as the function.
-        let known = || function_names().chain(OWN_SYNTAX).chain(json_call::NAMES).chain(special_names());
-        if !known().any(|known| known == name) {
-            return Err(position.error(format!("the function {name} is not supported{}", suggestion(&name, known()))));
+        if !built_in_names().any(|known| known == name) {
+            let hint = suggestion(&name, built_in_names());
+            return Err(position.error(format!("the function {name} is not supported{hint}")));
         }
         let (operation, arguments) = self.bracketed(|cursor| cursor.scalar_call(name, position))?;
         Syntax::apply(operation, arguments, position)
+    }
+
+    /// What follows the name.
+    pub(super) fn foreign_call(&mut self, function: Arc<Function>, position: Position) -> Result<Syntax> {
+        let arguments = self.bracketed(|cursor| match cursor.peek(0) {
+            Token::RParen => Ok(Vec::new()),
+            _ => cursor.list(Self::expression),
+        })?;
+        Syntax::apply(Operation::Foreign(function, Stage::Whole), arguments, position)
     }
 
     fn scalar_call(&mut self, name: String, position: Position) -> Result<(Operation, Vec<Syntax>)> {

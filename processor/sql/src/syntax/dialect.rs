@@ -1,13 +1,18 @@
 //! What sqlparser's tokenizer must know of Flink's spelling.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use sqlparser::dialect::Dialect;
+
+use crate::code::Function;
 
 #[derive(Debug, Default)]
 pub(super) struct Flink {
     /// Of the expression being parsed.
     pub(super) depth: Cell<usize>,
+    /// Those that the script declares.
+    pub(super) functions: Vec<Arc<Function>>,
 }
 
 impl Dialect for Flink {

@@ -6,6 +6,7 @@ use trift_dataflow::JoinKind;
 use super::cursor::Cursor;
 use super::query::{Alias, Query};
 use super::{Kind, MatchRecognize, Name, Syntax};
+use crate::code::FunctionKind;
 use crate::error::Result;
 use crate::plan::Position;
 
@@ -126,7 +127,9 @@ impl Cursor<'_, '_> {
     fn table_function(&mut self) -> Result<Rows> {
         let Name { text, position } = self.name()?;
         let name = text.to_ascii_uppercase();
-        if !matches!(name.as_str(), "CUMULATE" | "HOP" | "SESSION" | "TUMBLE") {
+        if let Some(function) = self.declared(&name, FunctionKind::Table) {
+            return Ok(Rows::Unnest { collection: self.foreign_call(function, position)?, with_ordinality: false });
+        } else if !matches!(name.as_str(), "CUMULATE" | "HOP" | "SESSION" | "TUMBLE") {
             return Err(position.unsupported(format!("the table function {name}")));
         }
         let arguments = self.bracketed(|cursor| cursor.list(Self::table_argument))?;

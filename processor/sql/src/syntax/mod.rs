@@ -9,6 +9,7 @@ mod cursor;
 mod dialect;
 mod expression;
 mod from;
+mod function;
 mod json_call;
 mod like;
 mod literal;
@@ -19,10 +20,14 @@ mod statement;
 mod tokens;
 mod types;
 
+use std::sync::Arc;
+
 pub(crate) use self::from::{Factor, From, Join, JoinOn, Rows};
+pub(crate) use self::function::undeclared_calls;
 pub(crate) use self::pattern::{AfterMatch, MatchRecognize, PatternFunction, Quantified};
 pub(crate) use self::query::{Alias, Body, Grouping, Item, Query, Select, SetKind, SetOperation, SortItem};
 pub(crate) use self::special_call::{AggregateSyntax, FrameBound, FrameSyntax, WindowSpec};
+use crate::code::Function;
 use crate::error::{Notices, Result};
 use crate::limits::{MAX_COMPILED_STEPS, MAX_EXPRESSION_DEPTH};
 use crate::plan::Position;
@@ -31,6 +36,7 @@ use crate::types::SqlType;
 
 pub(crate) struct Script {
     pub(crate) statements: Vec<Statement>,
+    pub(crate) functions: Vec<Arc<Function>>,
     pub(crate) canonical_text: String,
     /// After its last token.
     pub(crate) end: Position,
@@ -40,8 +46,9 @@ pub(crate) fn parse(text: &str, notices: &mut Notices) -> Result<Script> {
     let tokens = tokens::tokenize(text, notices)?;
     let canonical_text = tokens::canonical_text(&tokens);
     let end = tokens.last().map_or(Position::START, |last| Position::of(last.span.end));
-    let statements = statement::parse_all(tokens)?;
-    Ok(Script { statements, canonical_text, end })
+    let (functions, tokens) = function::take_functions(tokens)?;
+    let statements = statement::parse_all(tokens, functions.clone())?;
+    Ok(Script { statements, functions, canonical_text, end })
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +60,8 @@ pub(crate) struct Name {
 pub(crate) enum Statement {
     CreateTable(Box<CreateTable>),
     CreateView(CreateView),
+    /// It has plain columns, and a query as its input.
+    CreateOperator(Box<CreateTable>),
     Insert(Insert),
     Select(Query),
     /// Of a query, or of some INSERTs.

@@ -1,11 +1,14 @@
 //! Calls of the functions that read more than one row: aggregates, and those of OVER and of group windows.
 
+use std::sync::Arc;
+
 use sqlparser::tokenizer::Token;
 
 use super::cursor::Cursor;
 use super::pattern::PATTERN_FUNCTIONS;
 use super::query::SortItem;
 use super::{Kind, Name, Syntax};
+use crate::code::{Function, FunctionKind};
 use crate::error::Result;
 use crate::plan::Position;
 
@@ -20,6 +23,7 @@ const WINDOWING: &str = "DESCRIPTOR GROUPING GROUPING_ID HOP HOP_END HOP_PROCTIM
 pub(crate) struct AggregateSyntax {
     /// In upper case.
     pub(crate) name: String,
+    pub(crate) code: Option<Arc<Function>>,
     pub(crate) distinct: bool,
     /// `IGNORE NULLS` or `RESPECT NULLS`, if either is written.
     pub(crate) ignores_nulls: Option<bool>,
@@ -64,11 +68,12 @@ impl Cursor<'_, '_> {
             let arguments = self.bracketed(|cursor| cursor.list(Self::expression))?;
             return Syntax::new(Kind::Windowing(name.into()), arguments, position).map(Some);
         }
-        if !AGGREGATES.split_whitespace().any(|known| known == name) {
+        let code = self.declared(name, FunctionKind::Aggregate);
+        if code.is_none() && !AGGREGATES.split_whitespace().any(|known| known == name) {
             return self.pattern_call(name, position);
         }
         let mut call =
-            AggregateSyntax { name: name.into(), distinct: false, ignores_nulls: None, filter: None, over: None };
+            AggregateSyntax { name: name.into(), code, distinct: false, ignores_nulls: None, filter: None, over: None };
         let arguments = self.bracketed(|cursor| {
             call.distinct = !cursor.accept("ALL") && cursor.accept("DISTINCT");
             let has_none = name == "COUNT" && cursor.accept_token(&Token::Mul) || *cursor.peek(0) == Token::RParen;

@@ -1,5 +1,7 @@
 //! Statements: DDL, INSERT, statement sets and SET.
 
+use std::sync::Arc;
+
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -7,6 +9,7 @@ use super::catalog::Catalog;
 use super::cursor::Cursor;
 use super::dialect::Flink;
 use super::{ColumnDefinition, ColumnKind, CreateTable, CreateView, Insert, Name, Property, Statement};
+use crate::code::Function;
 use crate::error::{Result, suggestion};
 use crate::plan::Position;
 
@@ -15,8 +18,8 @@ const OTHER_STATEMENTS: [&str; 14] = [
     "UNLOAD", "UPDATE",
 ];
 
-pub(super) fn parse_all(tokens: Vec<TokenWithSpan>) -> Result<Vec<Statement>> {
-    let dialect = Flink::default();
+pub(super) fn parse_all(tokens: Vec<TokenWithSpan>, functions: Vec<Arc<Function>>) -> Result<Vec<Statement>> {
+    let dialect = Flink { functions, ..Flink::default() };
     let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
     let mut cursor = Cursor { parser: &mut parser, dialect: &dialect };
     let mut catalog = Catalog::default();
@@ -88,6 +91,9 @@ impl Cursor<'_, '_> {
         self.accept("TEMPORARY");
         if self.accept("TABLE") {
             return Ok(Statement::CreateTable(Box::new(self.create_table(position)?)));
+        }
+        if self.accept("OPERATOR") {
+            return Ok(Statement::CreateOperator(Box::new(self.create_table(position)?)));
         }
         let materialized = self.accept("MATERIALIZED");
         if !self.accept("VIEW") {

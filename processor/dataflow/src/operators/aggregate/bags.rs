@@ -28,10 +28,11 @@ pub(super) enum BagKind {
 
 impl AggregateCall {
     pub(super) fn needs_values(&self, retracts: bool) -> bool {
-        use AggregateFunction::{Avg, Count, Max, Min, Sum};
+        use AggregateFunction::{Avg, Count, Max, Merge, Min, Sum};
         match self.function {
             Count | Sum | Avg => self.distinct,
             Min | Max => retracts,
+            Merge => false,
             _ => true,
         }
     }

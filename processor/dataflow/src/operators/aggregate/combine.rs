@@ -44,7 +44,7 @@ impl Sender for Combine {
         // Escaping can double an encoded value when it is stored.
         let lane_limit = MAX_ROW_BYTES / (2 * contributions.len());
         for extremes in contributions.iter().filter_map(|lane| lane.as_binary_opt()) {
-            left_out.extend(too_long(batch, extremes, "an argument of MIN or MAX", lane_limit, rejects));
+            left_out.extend(too_long(batch, extremes, "an aggregate's argument", lane_limit, rejects));
         }
 
         let partials = without(&Batch::insertions(partials(Arc::new(keys), contributions)?), &left_out)?;

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, BinaryArray, Int64Array, PrimitiveArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal256Type, Float64Type, Int64Type};
 
+use super::merged::Merged;
+use crate::code::Accumulation;
+
 /// How a lane merges. Stored groups hold their lanes' values in order, so each kind's type is a stored format.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum LaneKind {
@@ -18,6 +21,7 @@ pub(super) enum LaneKind {
     ExtremeInteger(Ordering),
     /// The same over encoded values, which sort as their values do.
     ExtremeEncoded(Ordering),
+    Merged(&'static dyn Accumulation),
 }
 
 impl LaneKind {
@@ -34,7 +38,7 @@ impl LaneKind {
             Self::SumInteger | Self::ExtremeInteger(_) => DataType::Int64,
             Self::SumFloat => DataType::Float64,
             Self::SumDecimal => DataType::Decimal256(76, 0),
-            Self::ExtremeEncoded(_) => DataType::Binary,
+            Self::ExtremeEncoded(_) | Self::Merged(_) => DataType::Binary,
         }
     }
 
@@ -45,6 +49,7 @@ impl LaneKind {
             Self::SumDecimal => Box::new(Sum::<Decimal256Type>::new(self)),
             Self::ExtremeInteger(wins) => Box::new(ExtremeInteger { wins, values: Vec::new() }),
             Self::ExtremeEncoded(wins) => Box::new(ExtremeEncoded { wins, values: Vec::new(), value_bytes: 0 }),
+            Self::Merged(code) => Box::new(Merged::new(code)),
         }
     }
 }
@@ -53,7 +58,7 @@ pub(super) trait Lane: Send {
     /// Grows with empty groups, or drops all groups.
     fn resize(&mut self, groups: usize);
 
-    /// `values` has the lane's type, and an entry for each of `groups`. Only an extreme's may be NULL.
+    /// `values` has the lane's type, and an entry for each of `groups`. A sum's are never NULL.
     fn merge(&mut self, groups: &[u32], values: &dyn Array);
 
     fn take(&self, groups: &[u32]) -> ArrayRef;

@@ -85,7 +85,10 @@ impl Layout {
                 (AggregateFunction::Count, _) | (_, None) => {}
                 (_, Some(argument)) => lanes.push(contribution(self.lanes[call.first_lane], argument, &counts, seen)?),
             }
-            if !matches!(call.definition.function, AggregateFunction::Min | AggregateFunction::Max) {
+            if !matches!(
+                call.definition.function,
+                AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::Merge
+            ) {
                 lanes.push(Arc::new(Int64Array::new(counts.clone(), None)));
             }
             if let Some(argument) = argument.filter(|_| call.has_checksum) {
@@ -116,7 +119,7 @@ impl Layout {
         let result = |(call, field): (&Call, &arrow::datatypes::FieldRef)| {
             let (lane, to) = (&totals[call.first_lane], field.data_type());
             match (call.definition.function, self.lanes[call.first_lane]) {
-                (AggregateFunction::Count, _) => Ok(lane.clone()),
+                (AggregateFunction::Count | AggregateFunction::Merge, _) => Ok(lane.clone()),
                 (_, LaneKind::ExtremeInteger(_)) => Ok(cast(lane, to)?),
                 (_, LaneKind::ExtremeEncoded(_)) => {
                     let values = lane.as_binary::<i32>().iter().map(|value| value.unwrap_or(ENCODED_NULL));
@@ -138,6 +141,7 @@ fn lanes_of(call: &AggregateCall, argument: &DataType) -> Vec<LaneKind> {
         _ => LaneKind::ExtremeEncoded(wins),
     };
     match (call.function, argument) {
+        _ if let Some(Ok(code)) = call.accumulation() => vec![LaneKind::Merged(code)],
         (AggregateFunction::Count, _) if call.arguments.is_empty() && call.filter.is_none() => vec![],
         (AggregateFunction::Count, _) => vec![LaneKind::SumInteger],
         (AggregateFunction::Min, _) => vec![extreme(Ordering::Less)],
@@ -183,6 +187,10 @@ fn contribution(lane: LaneKind, argument: &ArrayRef, counts: &[i64], seen: Optio
             Arc::new(weighted::<Decimal256Type>(wide, counts, i256::from).with_data_type(lane.data_type()))
         }
         LaneKind::ExtremeInteger(_) => Arc::new(Int64Array::new(integers()?, seen)),
+        LaneKind::Merged(_) => {
+            let (offsets, bytes, _) = argument.as_binary::<i32>().clone().into_parts();
+            Arc::new(BinaryArray::new(offsets, bytes, seen))
+        }
         LaneKind::ExtremeEncoded(_) => {
             let (offsets, bytes, _) = encode_rows(std::slice::from_ref(argument), argument.len())?.into_parts();
             Arc::new(BinaryArray::new(offsets, bytes, seen))

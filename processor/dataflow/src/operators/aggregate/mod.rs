@@ -13,6 +13,7 @@ mod counted;
 mod groups;
 mod lanes;
 mod layout;
+mod merged;
 mod ordered;
 mod partials;
 mod report;
@@ -139,6 +140,7 @@ impl Aggregate {
 
 impl Keyed for Aggregate {
     fn open(&self, site: Site<'_>) -> Result<Halves> {
+        self.calls.iter().filter_map(|call| call.accumulation()).try_for_each(|code| code.map(drop))?;
         if self.works_on_columns(site.inputs[0].updating) { self.open_columns(site) } else { self.open_logic(site) }
     }
 

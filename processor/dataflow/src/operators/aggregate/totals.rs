@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use arrow::datatypes::i256;
 
 use super::lanes::LaneKind;
+use super::merged::merge_encoded;
 use crate::error::{Error, Result};
 
 pub(super) const MALFORMED: Error = Error::Damaged("an aggregate's totals cannot be read");
@@ -19,7 +20,7 @@ pub(super) fn empty(lanes: &[LaneKind]) -> Vec<u8> {
         match lane {
             LaneKind::SumInteger | LaneKind::SumFloat => totals.extend(integer_bytes(0)),
             LaneKind::SumDecimal => totals.extend(decimal_bytes(i256::ZERO)),
-            LaneKind::ExtremeInteger(_) | LaneKind::ExtremeEncoded(_) => totals.push(NULL),
+            LaneKind::ExtremeInteger(_) | LaneKind::ExtremeEncoded(_) | LaneKind::Merged(_) => totals.push(NULL),
         }
     }
     totals
@@ -37,6 +38,11 @@ pub(super) fn merge<'a>(lanes: &[LaneKind], totals: &mut Vec<u8>, mut other: &'a
                     totals.splice(at..at + own_len, added.iter().copied());
                     own_len = added_len;
                 }
+            }
+            LaneKind::Merged(code) => {
+                let merged = merge_encoded(code, own, added)?;
+                totals.splice(at..at + own_len, merged.iter().copied());
+                own_len = merged.len();
             }
             _ => add(lane, own, added, times)?,
         }
@@ -85,7 +91,7 @@ pub(super) fn cancel_out(lanes: &[LaneKind], mut totals: &[u8]) -> Result<bool> 
 
 fn lane_len(lane: LaneKind, bytes: &[u8]) -> Result<usize> {
     let len = match lane {
-        LaneKind::ExtremeEncoded(_) => return text_len(bytes),
+        LaneKind::ExtremeEncoded(_) | LaneKind::Merged(_) => return text_len(bytes),
         LaneKind::ExtremeInteger(_) if bytes.first() == Some(&NULL) => 1,
         LaneKind::SumDecimal => 33,
         _ => 9,

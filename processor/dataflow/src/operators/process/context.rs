@@ -23,6 +23,7 @@ pub(crate) struct Context<'a, 'r> {
     pub(crate) state: &'a mut Collections,
     /// What this step reaches, once its rows have been taken. Those are judged by their own.
     pub(crate) watermark: i64,
+    pub(crate) clock_ms: i64,
     pub(crate) rejects: &'a mut Rejects<'r>,
     /// Spares an allocation for each row.
     pub(crate) scratch: Vec<u8>,
@@ -45,13 +46,14 @@ impl<'a, 'r> Context<'a, 'r> {
         state: &'a mut Collections,
         sequence: &'a mut Sequence,
         (inputs, output): (&'a [SchemaRef], &'a SchemaRef),
-        (watermark, allowance): (i64, usize),
+        (watermark, clock_ms, allowance): (i64, i64, usize),
         rejects: &'a mut Rejects<'r>,
     ) -> Self {
         let (scratch, batches, batches_bytes, bytes, rows, alarm) = Default::default();
         Self {
             state,
             watermark,
+            clock_ms,
             rejects,
             scratch,
             sequence,
@@ -187,12 +189,12 @@ impl<'a, 'r> Context<'a, 'r> {
 }
 
 /// Bytes that sort as the time does.
-pub(crate) fn ordered_time(time: i64) -> [u8; 8] {
+pub fn ordered_time(time: i64) -> [u8; 8] {
     (time ^ i64::MIN).to_be_bytes()
 }
 
 /// The [`ordered_time`] with which the bytes begin.
-pub(crate) fn time_at(bytes: &[u8]) -> Result<i64> {
+pub fn time_at(bytes: &[u8]) -> Result<i64> {
     Ok(i64::from_be_bytes(*bytes.first_chunk().ok_or(Error::Damaged("an entry has no time"))?) ^ i64::MIN)
 }
 
@@ -254,7 +256,7 @@ mod tests {
             let (mut sequence, mut state) = (Sequence::open("", &backing).unwrap(), Collections::new(backing).unwrap());
             let output = Arc::new(Schema::new(vec![Field::new("", DataType::Utf8, true)]));
             let rejects = &mut Rejects { node: NodeId(0), list: &mut Vec::new() };
-            let mut context = Context::new(&mut state, &mut sequence, (&[], &output), (0, 0), rejects);
+            let mut context = Context::new(&mut state, &mut sequence, (&[], &output), (0, 0, 0), rejects);
             context.allow_at_least(10, 390);
             let row = [&[1], &vec![b'x'; row_bytes - 3][..], &[0, 0]].concat();
             std::iter::from_fn(|| (!context.is_full()).then(|| context.emit(&[&row], 1).unwrap())).count()

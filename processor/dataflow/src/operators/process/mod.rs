@@ -4,7 +4,8 @@
 mod context;
 mod shipping;
 
-pub(crate) use self::context::{Context, FIRST_SECTION, Sequence, ordered_time, time_at};
+pub(crate) use self::context::{Context, FIRST_SECTION, Sequence};
+pub use self::context::{ordered_time, time_at};
 pub(crate) use self::shipping::{Arrival, Shipment, Shipper, sort_keys};
 use super::keyed::{Site, Timing};
 use super::{Receiver, Turn};
@@ -132,7 +133,7 @@ impl<L: Logic + 'static> Receiver for Process<L> {
             &mut self.state,
             &mut self.sequence,
             (&self.inputs, &self.output),
-            (turn.watermark, self.rows_per_step),
+            (turn.watermark, clock_ms, self.rows_per_step),
             &mut turn.rejects,
         );
         let is_durable = context.state.backing().is_durable();
