@@ -47,9 +47,11 @@ def note_log(error: Exception, log: Path) -> None:
 
 
 def build_release() -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--bin", "trift", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    command += ["--bin", "trift", "--example", "word_count"]
     output = subprocess.run(command, cwd=REPOSITORY, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return Path(next(path for line in output.splitlines() if (path := json.loads(line).get("executable"))))
+    built = [Path(path) for line in output.splitlines() if (path := json.loads(line).get("executable"))]
+    return next(path for path in built if path.name == "trift")
 
 
 @dataclass

@@ -22,6 +22,8 @@ class Size:
     # The workloads' input.
     events: int
     text_lines: int
+    # The log that is run with a cache.
+    cached_bytes: int
     # How often a short run is timed.
     repeats: int
     # What is written to a log or a disk in each round.
@@ -41,6 +43,7 @@ FULL = Size(
     samples=200,
     events=2_000_000,
     text_lines=1_400_000,
+    cached_bytes=1 << 30,
     repeats=3,
     log_bytes=2 * 10**9,
     records_per_s=10_000,
@@ -57,6 +60,7 @@ TINY = Size(
     samples=5,
     events=10_000,
     text_lines=1000,
+    cached_bytes=1 << 18,
     repeats=1,
     log_bytes=10**7,
     records_per_s=200,

@@ -9,15 +9,17 @@ from report import PAGE, Table, write_into
 from server import progress, run_or_explain
 from setting import Setting
 from sizes import FULL, TINY
+from speed_cache import cache
 from speed_files import files, growth
 from speed_idle import idle
 from speed_latency import latency
 from speed_log import log
+from speed_rust import rust
 from speed_topics import topics
 from speed_words import words
 from workloads import catalog
 
-PARTS = {part.__name__: part for part in [files, topics, growth, words, latency, log, idle]}
+PARTS = {part.__name__: part for part in [files, topics, growth, rust, cache, words, latency, log, idle]}
 
 
 def main() -> None:

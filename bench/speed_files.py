@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -16,15 +16,19 @@ from workloads import catalog
 from workloads.answers import Answer
 
 
-def run(setting: Setting, script: str) -> Cost:
-    """Its output goes to the file `rows`."""
-    (path := setting.folder / "job.sql").write_text(script)
-    command = [sys.executable, "-S", str(REPOSITORY / "bench/cost.py"), str(setting.folder / "rows")]
-    command += [str(setting.binary), "run", str(path), "--mode", "streaming", "--output", "jsonl"]
-    ran = subprocess.run(command, env=without_settings(), capture_output=True, text=True)
+def timed(setting: Setting, run_command: Sequence[str | Path], folder: Path | None = None) -> tuple[Cost, str]:
+    """Its rows go to the file `rows`. Also gives its standard error."""
+    command: list[str | Path] = [sys.executable, "-S", REPOSITORY / "bench/cost.py", setting.folder / "rows"]
+    command += [*run_command, "--output", "jsonl"]
+    ran = subprocess.run(command, cwd=folder, env=without_settings(), capture_output=True, text=True)
     if ran.returncode:
         raise BenchmarkError(f"trift run failed: {ran.stderr}")
-    return Cost(*json.loads(ran.stdout))
+    return Cost(*json.loads(ran.stdout)), ran.stderr
+
+
+def run(setting: Setting, script: str) -> Cost:
+    (path := setting.folder / "job.sql").write_text(script)
+    return timed(setting, [setting.binary, "run", path, "--mode", "streaming"])[0]
 
 
 def measure(setting: Setting, name: str, data: Path, expected: Answer, repeats: int) -> tuple[Cost, Cost]:

@@ -258,6 +258,12 @@ pub(crate) struct RunArgs {
     /// Worker threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub(crate) threads: Option<NonZeroUsize>,
+    /// Keep partial results in this folder, so that the next run redoes only what has changed in the input
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cache: Option<PathBuf>,
+    /// The most that the cache keeps
+    #[arg(long, value_name = "MIB", default_value_t = 1024)]
+    pub(crate) cache_mib: u32,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

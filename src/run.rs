@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use trift_api::Program;
-use trift_local::{OutputFormat, RunError, RunOptions};
+use trift_local::{CacheOptions, OutputFormat, RunError, RunOptions, escape};
 
 use crate::cli::{Mode, Output, RunArgs};
 use crate::run_progress::WatchedOutput;
@@ -27,6 +27,7 @@ pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
         },
         threads: args.threads.map(usize::from),
         on_read: out.watcher(),
+        cache: args.cache.clone().map(|folder| CacheOptions { folder, max_bytes: u64::from(args.cache_mib) << 20 }),
         library: program.library.clone(),
     };
 
@@ -41,6 +42,9 @@ pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
 
     for notice in &report.notices {
         eprintln!("notice: {}, {notice}", script.path.display());
+    }
+    if let Some(cache) = &report.cache {
+        eprintln!("cache: {}", escape(&cache.to_string()));
     }
     if report.late_rows > 0 {
         eprintln!("notice: late rows left out: {}. With --mode batch no row is late", report.late_rows);

@@ -29,7 +29,9 @@ pub use decoder::{Decoded, Decoder, Record};
 pub use encoder::Encoder;
 pub use encoding::single_values;
 pub use epoch::{EpochUnit, TimestampUnits};
-pub use files::{Chunk, CsvFileOptions, DateOrder, FileOptions, LineReader, TextEncoding, Totals, list_files};
+pub use files::{
+    Chunk, CsvFileOptions, DateOrder, FileOptions, LineReader, TextEncoding, Totals, list_files, list_input,
+};
 pub use generator::Generator;
 pub use json::JsonRows;
 pub use metadata::WrittenMetadata;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
+
 use crate::batch::Batch;
 use crate::ceiling::{Ceiling, bytes_of};
 use crate::counts::{Counts, Gauge};
 use crate::effects::{Effects, Reject, RejectKind, Rejects};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, NodeId, Operator};
+use crate::graph::{Graph, NodeId, Operator, OperatorId};
 use crate::operators::{self, Exchange, Prepared, RecordTimes, Runs, Timing};
 use crate::progress::{Progress, WatermarkMerger};
 use crate::shuffle::Message;
@@ -184,6 +186,24 @@ impl Shard {
         rejects.extend(self.effects.rejects.drain(..).map(|reject| Reject { origin: None, ..reject }));
         self.effects.rejects = rejects;
         Ok(())
+    }
+
+    /// Takes away what the pushes since the last flush add to the aggregates that they have reached. Their sources must
+    /// [only feed aggregates](Graph::only_feeds_aggregates), and have been pushed without a watermark.
+    pub fn take_partials(&mut self) -> Result<Vec<(OperatorId, RecordBatch)>> {
+        let mut partials = Vec::new();
+        for (node, exchange) in self.graph.nodes.iter().zip(&mut self.exchanges) {
+            let drained = exchange.as_mut().map(|exchange| exchange.sender().drain()).transpose()?;
+            partials.extend(drained.into_iter().flatten().map(|rows| (node.id, rows)));
+        }
+        Ok(partials)
+    }
+
+    /// Has the same effect as pushing the rows that a [partial result](Self::take_partials) came of.
+    pub fn add_partial(&mut self, operator: OperatorId, rows: &RecordBatch) -> Result<()> {
+        let position = self.graph.nodes.iter().position(|node| node.id == operator);
+        let exchange = position.and_then(|position| self.exchanges[position].as_mut());
+        exchange.ok_or(Error::Damaged("a partial result is for no operator of this job"))?.sender().absorb(rows)
     }
 
     /// Says that a peer is not running, so that its last word of being idle may be out of date.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
-use trift_connectors::{Chunk, FileOptions, Generator, LineReader, RecordPart, SourceSpec, list_files};
+use trift_connectors::{Chunk, FileOptions, Generator, LineReader, RecordPart, SourceSpec, list_input};
 use trift_dataflow::{NodeId, Progress};
 use trift_sql::{Plan, PlannedSource};
 
@@ -170,6 +170,15 @@ impl<'a> Input<'a> {
         Ok(Self { plan, mode, piece_size, empty_folders, cursor, watcher: None })
     }
 
+    /// Takes the sources with these indexes for empty.
+    pub(crate) fn without(mut self, sources: &[usize]) -> Self {
+        for &source in sources {
+            let table = &mut self.cursor.get_mut().tables[source];
+            (table.partitions, table.unread) = Default::default();
+        }
+        self
+    }
+
     pub(crate) fn watched_by(mut self, watcher: Option<ReadWatcher>) -> Self {
         let partitions = self.cursor.get_mut().tables.iter().flat_map(|table| &table.partitions);
         let sizes = partitions.map(|partition| match &partition.reading {
@@ -240,7 +249,7 @@ fn readings(source: &PlannedSource) -> Result<Vec<(String, Reading)>, RunError> 
         SourceSpec::Topics { .. } => Err(RunError::needs_broker(*position, table)),
         SourceSpec::Files { path, layout, options } => {
             let table = Arc::new((layout.value.clone(), options.clone()));
-            let files = list_files(path).map_err(|cause| unreadable(source, path, cause))?.into_iter();
+            let files = list_input(path).map_err(|cause| unreadable(source, path, cause))?.into_iter();
             let named = files.map(|path| (format!("{}, line", path.display()), path.into_boxed_path()));
             Ok(named.map(|(name, path)| (name, Reading::File { path, table: table.clone(), reader: None })).collect())
         }

@@ -3,6 +3,7 @@
 //! Each thread owns one [`trift_dataflow::Shard`]. It takes the next piece of input, decodes it, runs it and encodes
 //! what comes out, so a piece stays in one core's cache. Only watermarks and output pass through in input order.
 
+mod cache;
 mod error;
 mod input;
 mod output;
@@ -19,6 +20,7 @@ use trift_config::job::KEY_GROUPS;
 use trift_connectors::{SinkSpec, SourceSpec};
 use trift_sql::{Library, Plan, PlanOptions, Target};
 
+pub use crate::cache::{CacheOptions, CacheReport, Reuse};
 pub use crate::error::RunError;
 use crate::input::{Input, PieceSize};
 use crate::output::Output;
@@ -53,6 +55,7 @@ pub struct RunOptions {
     pub threads: Option<usize>,
     pub on_read: Option<ReadWatcher>,
     pub library: Library,
+    pub cache: Option<CacheOptions>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +64,7 @@ pub struct RunReport {
     pub notices: Vec<String>,
     /// The rows that came after their window had closed.
     pub late_rows: u64,
+    pub cache: Option<CacheReport>,
 }
 
 /// Runs a script to the end of its input. Results and `print` tables go to `out`, in the script's order.
@@ -83,11 +87,17 @@ fn run_in_pieces(
     let cores = || thread::available_parallelism().map_or(1, usize::from);
     // Threads share the pieces of one file, so their rows would reach an operator in no fixed order.
     let most_threads = if plan.graph.depends_on_arrival_order() { 1 } else { KEY_GROUPS };
-    let threads = options.threads.unwrap_or_else(cores).clamp(1, most_threads);
+    let wanted_threads = options.threads.unwrap_or_else(cores).clamp(1, KEY_GROUPS);
+    let threads = wanted_threads.min(most_threads);
 
-    let input = Input::open(&plan, options.mode, piece_size)?.watched_by(options.on_read.clone());
+    let input = Input::open(&plan, options.mode, piece_size)?;
     let output = Output::open(&plan, options.output, threads, out)?;
-    let tally = worker::run_all(&plan, options.output, threads, &input, &output);
+    let cached =
+        options.cache.as_ref().map(|cache| cache::prepare(&plan, (options, cache), wanted_threads, piece_size));
+    let (head, cache) = cached.unzip();
+    let head = head.unwrap_or_default();
+    let input = input.without(&head.sources).watched_by(options.on_read.clone());
+    let tally = worker::run_all(&plan, options.output, threads, (&input, &head.partial), &output);
     output.finish()?;
 
     let mut notices = plan.notices.clone();
@@ -100,7 +110,7 @@ fn run_in_pieces(
         notices
             .push(format!("{position}: '{format}.ignore-parse-errors' skipped {skipped} record{plural} of `{table}`"));
     }
-    Ok(RunReport { notices, late_rows: tally.late_rows })
+    Ok(RunReport { notices, late_rows: tally.late_rows, cache })
 }
 
 /// Statements run together, which surprises a script that reads what it writes.

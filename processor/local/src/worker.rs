@@ -9,13 +9,14 @@ use trift_connectors::{Decoded, Decoder, JsonRows, SourceSpec};
 use trift_dataflow::{Batch, Message, NodeId, Reject, RejectKind, Shard};
 use trift_sql::{Plan, PlannedSource};
 
+use crate::cache::Partial;
 use crate::input::{Content, Input, Piece};
 use crate::output::{Failure, Output, PieceOutput, Texts};
 use crate::sinks::Renderer;
 use crate::{OutputFormat, RunError};
 
 /// Expressions are evaluated recursively, so a worker gets as much stack as a main thread.
-const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 /// A shard's clock matters only for idleness, and bounded input is never idle.
 const NOW: Duration = Duration::ZERO;
 
@@ -31,11 +32,17 @@ enum Mail {
     Stop,
 }
 
-/// Runs until the input ends or `output` stops. Any failure is left with `output`.
-pub(crate) fn run_all(plan: &Plan, format: OutputFormat, threads: usize, input: &Input, output: &Output) -> Tally {
+/// Runs until the input ends or `output` stops. Any failure is left with `output`. `head` stands for more input.
+pub(crate) fn run_all(
+    plan: &Plan,
+    format: OutputFormat,
+    threads: usize,
+    (input, head): (&Input, &Partial),
+    output: &Output,
+) -> Tally {
     // Unbounded, but a worker empties its inbox between pieces, and none gets far ahead of another.
     let (mailboxes, inboxes): (Vec<_>, Vec<_>) = (0..threads).map(|_| unbounded()).unzip();
-    let team = Team { plan, format, input, output, mailboxes };
+    let team = Team { plan, format, input, head, output, mailboxes };
     let mut total = Tally { late_rows: 0, skipped: vec![0; plan.sources.len()] };
     thread::scope(|scope| {
         let team = &team;
@@ -63,6 +70,7 @@ struct Team<'a, 'out> {
     plan: &'a Plan,
     format: OutputFormat,
     input: &'a Input<'a>,
+    head: &'a Partial,
     output: &'a Output<'out>,
     mailboxes: Vec<Sender<Mail>>,
 }
@@ -123,6 +131,13 @@ impl<'a, 'out> Worker<'a, 'out> {
     }
 
     fn run(mut self) -> Result<Tally, RunError> {
+        let (head, threads) = (self.team.head, self.team.mailboxes.len());
+        for (operator, rows) in head.rows.iter().skip(self.index).step_by(threads) {
+            self.shard.add_partial(*operator, rows)?;
+        }
+        if self.index == 0 {
+            self.tally.skipped[..head.skipped.len()].copy_from_slice(&head.skipped);
+        }
         self.settle()?;
         while let Some(piece) = self.team.input.next_piece() {
             // After a bad piece this shard says no more, so no window closes without that piece's rows.

@@ -39,6 +39,8 @@ pub struct Plan {
     /// One for each operator in Rust, labelled `operator NAME`. Its fingerprint is that of its state alone.
     pub operators: Vec<PlannedOutput>,
     pub needs: Needs,
+    /// Its expressions are known to give the same for the same rows in every run.
+    pub is_repeatable: bool,
     /// Where the script asks for each node. A filter has a place for each condition, and none if the planner added it.
     pub places: BTreeMap<NodeId, Vec<Position>>,
     pub settings: JobSettings,

@@ -56,13 +56,15 @@ pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[
     {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let Lowered { graph, sources, sinks, outputs, operators, places, growing } =
+    let Lowered { varies, graph, sources, sinks, outputs, operators, places, growing } =
         lower(outputs, target, &settings, only)?;
     if target == Target::Cluster && purpose != Purpose::Query && settings.state_ttl.is_none() {
         growing.into_iter().for_each(|(_, position, what)| notices.grows(position, what));
     }
     let (graph, notices, canonical_text) = (Arc::new(graph), notices.in_script_order(), parsed.canonical_text);
+    let is_repeatable = !varies && needs.functions.is_empty() && needs.operators.is_empty();
     let plan = Plan {
+        is_repeatable,
         graph,
         sources,
         sinks,

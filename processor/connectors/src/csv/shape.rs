@@ -13,6 +13,7 @@ use crate::spec::CsvOptions;
 
 const TOTALS: [&str; 9] = ["total", "totals", "totaal", "totale", "subtotal", "grandtotal", "sum", "summe", "gesamt"];
 
+#[derive(Debug)]
 pub(crate) struct Shape {
     /// The table's, with the file's delimiter and order of fields.
     pub(crate) options: CsvOptions,

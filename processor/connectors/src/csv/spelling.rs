@@ -16,7 +16,7 @@ const TRUE: [&str; 6] = ["true", "t", "yes", "y", "1", "on"];
 const FALSE: [&str; 6] = ["false", "f", "no", "n", "0", "off"];
 
 /// What is `None` is unknown: each value must then have one meaning by itself.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Spelling {
     pub(super) decimal: Option<char>,
     /// `1.234` is a fraction, as Flink has it.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::FileInfo;
+use crate::spec::{FileProperty, RecordLayout, RecordMetadata};
 
 /// A record has a number for each line that it touches, counted from 0. Those are its rows' origins.
 pub struct Chunk {
@@ -21,7 +22,7 @@ pub struct Chunk {
 }
 
 pub(super) struct Document {
-    bytes: Range<usize>,
+    pub(super) bytes: Range<usize>,
     numbers: Range<u32>,
     first_line: u32,
 }
@@ -44,6 +45,24 @@ impl Chunk {
     /// Where in the file's text the next chunk starts.
     pub fn end_offset(&self) -> u64 {
         self.end_offset
+    }
+
+    /// As it stands in the file's text.
+    pub fn text(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// All else that its rows depend on. A file's chunks share it.
+    pub fn circumstances(&self, layout: &RecordLayout) -> String {
+        let FileInfo { path, name, bytes, modified_ms, csv, json_aliases } = &*self.file;
+        let shown = layout.metadata.iter().map(|(_, metadata)| match metadata {
+            RecordMetadata::File(FileProperty::Path) => path.clone(),
+            RecordMetadata::File(FileProperty::Name) => name.clone(),
+            RecordMetadata::File(FileProperty::Size) => bytes.to_string(),
+            RecordMetadata::File(FileProperty::ModificationTime) => modified_ms.to_string(),
+            _ => String::new(),
+        });
+        format!("{:?}", (self.line_end, self.documents.is_empty(), csv, json_aliases, Vec::from_iter(shown)))
     }
 
     /// Every record with its numbers, blank lines too, without the line break after it.

@@ -5,6 +5,8 @@ mod options;
 mod reader;
 mod text;
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{self, Path, PathBuf};
@@ -24,6 +26,31 @@ pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// Follows the reason why bytes are not UTF-8.
 pub(crate) const ENCODING_HINT: &str = ", or set 'encoding', for example to 'windows-1252'";
 
+/// The files of a table that is read: as [`list_files`], and if nothing has that name, those of all that it matches.
+pub fn list_input(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
+    let Some(pattern) = pattern else { return list_files(path) };
+    let fixed =
+        path.iter().take_while(|part| !part.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))).count();
+    let (matches, mut files) = (glob::glob(pattern).map_err(|error| io::Error::other(error.msg))?, BTreeSet::new());
+    for found in matches {
+        let found = found?;
+        let mut below_the_fixed = found.ancestors().take(found.iter().count().saturating_sub(fixed));
+        if !below_the_fixed.any(|part| part.file_name().is_some_and(is_hidden) || part.is_symlink()) {
+            files.extend(list_files(&found)?);
+        }
+    }
+    if files.is_empty() {
+        Err(io::Error::new(io::ErrorKind::NotFound, "no file matches"))
+    } else {
+        Ok(Vec::from_iter(files))
+    }
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
+}
+
 /// The file itself, or the files below a folder, sorted.
 ///
 /// Below a folder it leaves out symbolic links, and like Flink every name that starts with `.` or `_`.
@@ -36,7 +63,7 @@ pub fn list_files(path: &Path) -> io::Result<Vec<PathBuf>> {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             match entry.file_type()? {
-                _ if matches!(entry.file_name().as_encoded_bytes(), [b'.' | b'_', ..]) => {}
+                _ if is_hidden(&entry.file_name()) => {}
                 kind if kind.is_dir() => folders.push(entry.path()),
                 kind if kind.is_file() => files.push(entry.path()),
                 _ => {}

@@ -54,6 +54,29 @@ struct Cut {
     documents: Vec<Document>,
 }
 
+impl Cut {
+    /// See [`LineReader::next_chunk_until`].
+    fn shorten(&mut self, (text, line_end): (&[u8], u8), from: usize, mut is_last: impl FnMut(usize, &[u8]) -> bool) {
+        let mut start = 0;
+        let mut ends_here = |end: &usize| {
+            let record = &text[std::mem::replace(&mut start, *end)..*end];
+            *end >= from && is_last(*end, record)
+        };
+        let found = if self.documents.is_empty() {
+            let mut inner = self.inner_breaks.iter().peekable();
+            let breaks = memchr::memchr_iter(line_end, &text[..self.end]);
+            breaks.filter(|place| inner.next_if_eq(&place).is_none()).map(|place| place + 1).find(&mut ends_here)
+        } else {
+            self.documents.iter().map(|document| document.bytes.end).find(&mut ends_here)
+        };
+        if let Some(end) = found {
+            self.end = end;
+            self.inner_breaks.retain(|&place| place < end);
+            self.documents.retain(|document| document.bytes.end <= end);
+        }
+    }
+}
+
 impl Framing {
     fn cut(&self, Head { text, is_whole, line_end }: Head) -> Cut {
         let mut breaks = match self {
@@ -177,9 +200,24 @@ impl LineReader {
 
     /// At least one record, and about `target_bytes` of them. `None` at the end of the file.
     pub fn next_chunk(&mut self, target_bytes: usize) -> io::Result<Option<Chunk>> {
+        self.next_chunk_until(target_bytes, usize::MAX, |_, _| false)
+    }
+
+    /// The same, but no further than the first record that ends at `from` or later and that `is_last`, given where in
+    /// the chunk it ends and its text.
+    pub fn next_chunk_until(
+        &mut self,
+        target_bytes: usize,
+        from: usize,
+        is_last: impl FnMut(usize, &[u8]) -> bool,
+    ) -> io::Result<Option<Chunk>> {
         // Taking little at a time from the much that a long record has left would copy the rest again and again.
         let window = if self.ahead.len() > HEAD_BYTES { target_bytes.max(self.ahead.len()) } else { target_bytes };
-        let Cut { end, inner_breaks, documents } = self.cut(window)?;
+        let mut cut = self.cut(window)?;
+        if from <= cut.end {
+            cut.shorten((&self.ahead, self.line_end), from, is_last);
+        }
+        let Cut { end, inner_breaks, documents } = cut;
         if end == 0 {
             // What follows the last document is never taken, so a reader that resumes there sees it too.
             if matches!(self.framing, Framing::Documents { in_array: true }) && !self.ahead.contains(&b']') {

@@ -13,7 +13,7 @@ const SHOWN_KEYS: usize = 5;
 const WAY_OUT: &str = "or set 'json.exact-keys' = 'true' to read NULL";
 
 /// A key that stands for a column, or for a field of a ROW, whose own name the file does not use.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Alias {
     pub(super) key: String,
     pub(super) name: String,

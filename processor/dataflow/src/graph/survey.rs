@@ -1,6 +1,6 @@
 //! What runners and planners ask about a finished graph.
 
-use super::{Graph, Node, NodeId, Operator, OperatorId, Retention};
+use super::{Graph, Node, NodeId, Operator, OperatorId, Outline, Retention};
 use crate::operators::Timing;
 
 impl Graph {
@@ -38,6 +38,23 @@ impl Graph {
         self.nodes.iter().any(|node| match &node.operator {
             Operator::Source(source) => source.updating,
             Operator::Keyed(keyed) => keyed.depends_on_arrival_order(),
+            _ => false,
+        })
+    }
+
+    /// Whether each of the source's rows meets no state before an aggregate to which their order and the clock mean
+    /// nothing, and reaches no sink without one.
+    pub fn only_feeds_aggregates(&self, source: NodeId) -> bool {
+        let mut reached = std::collections::BTreeSet::from([source]);
+        self.nodes.iter().enumerate().all(|(position, node)| match &node.operator {
+            _ if !node.inputs.iter().any(|input| reached.contains(input)) => true,
+            Operator::Project(_) | Operator::Filter(_) | Operator::Unnest(_) | Operator::Union => {
+                reached.insert(NodeId(position))
+            }
+            Operator::Keyed(keyed) => {
+                matches!(self.outline(NodeId(position)), Some(Outline::Aggregate(_)))
+                    && !(keyed.depends_on_arrival_order() || keyed.reads_clock() || self.is_updating(node.inputs[0]))
+            }
             _ => false,
         })
     }

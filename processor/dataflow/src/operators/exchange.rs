@@ -127,6 +127,11 @@ impl Exchange {
         self.senders[side].push(batch, Lateness { by_origin, operator: self.inputs.watermark() }, rejects)
     }
 
+    /// That of its first input.
+    pub(crate) fn sender(&mut self) -> &mut dyn Sender {
+        &mut *self.senders[0]
+    }
+
     pub(crate) fn receive(
         &mut self,
         from: usize,

@@ -45,6 +45,11 @@ pub(crate) trait Sender: Send {
     /// All that was pushed since the last drain, with encoded keys as the first column.
     fn drain(&mut self) -> Result<Vec<RecordBatch>>;
 
+    /// Merges what a like sender has drained into what this one holds. Only an aggregate's can.
+    fn absorb(&mut self, _drained: &RecordBatch) -> Result<()> {
+        Err(crate::shuffle::MISSHAPEN)
+    }
+
     fn pending_bytes(&self) -> usize;
 
     /// Adds what only it can count, since the last call.

@@ -1,5 +1,6 @@
 //! Whole scripts over files in a temporary folder.
 
+mod cache;
 mod cases;
 mod engine;
 mod order;

@@ -17,6 +17,7 @@ mod stream;
 mod term;
 mod window;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -73,6 +74,7 @@ impl Destination {
 }
 
 pub(crate) struct Lowered {
+    pub(crate) varies: bool,
     pub(crate) graph: Graph,
     pub(crate) sources: Vec<PlannedSource>,
     pub(crate) sinks: Vec<PlannedSink>,
@@ -107,6 +109,7 @@ pub(crate) fn lower(
         normalizes_changelogs: settings.meaning.changelogs_repeat,
         put_off_window: None,
         wants_versions: false,
+        varies: Cell::new(false),
         places: BTreeMap::new(),
         growing: Vec::new(),
         materialized: HashMap::new(),
@@ -129,7 +132,16 @@ pub(crate) fn lower(
         sources.retain(|source| graph.retention(source.node) != Some(Retention::Retired));
         sinks.retain(|sink| graph.retention(sink.node) != Some(Retention::Retired));
     }
-    Ok(Lowered { graph, sources, sinks, outputs, operators, places: lowering.places, growing: lowering.growing })
+    Ok(Lowered {
+        varies: lowering.varies.get(),
+        graph,
+        sources,
+        sinks,
+        outputs,
+        operators,
+        places: lowering.places,
+        growing: lowering.growing,
+    })
 }
 
 fn labels(outputs: &[Output]) -> Vec<String> {
@@ -161,6 +173,8 @@ struct Lowering {
     put_off_window: Option<ColumnId>,
     /// The step in hand is the right side of a temporal join.
     wants_versions: bool,
+    /// An expression so far reads the clock or draws random values.
+    varies: Cell<bool>,
     places: BTreeMap<NodeId, Vec<Position>>,
     growing: Vec<(NodeId, Position, &'static str)>,
     materialized: HashMap<String, (NodeId, Vec<Computed>)>,

@@ -205,6 +205,7 @@ impl Lowering {
             }
             Node::Call(operation, arguments) => (operation, arguments),
         };
+        self.varies.update(|so_far| so_far || operation.reads_clock(arguments.len()));
         if updating && operation.reads_clock(arguments.len()) {
             return Err(position.error(
                 "reading the clock over an updating table is not supported, nor is a random value, as a retraction would \

@@ -103,6 +103,16 @@ impl Cells {
         Ok(cells)
     }
 
+    /// The cell for one that another sender has had.
+    pub(super) fn like(&mut self, key: &[u8], span: (i64, i64)) -> u32 {
+        let key = self.keys.intern(key);
+        self.latest.resize(self.keys.len(), NOWHERE);
+        match self.window {
+            Some(Window { shape: WindowShape::Session { .. }, .. }) => self.session_of(key, span),
+            _ => self.cell_of(key, span),
+        }
+    }
+
     /// Of the cells to send.
     pub(super) fn numbers(&self) -> Vec<u32> {
         (NOWHERE + 1..self.all.len() as u32).collect()

@@ -48,7 +48,11 @@ impl Sender for Combine {
         }
 
         let partials = without(&Batch::insertions(partials(Arc::new(keys), contributions)?), &left_out)?;
-        let (keys, totals) = self.layout.split(&partials.rows)?;
+        self.absorb(&partials.rows)
+    }
+
+    fn absorb(&mut self, drained: &RecordBatch) -> Result<()> {
+        let (keys, totals) = self.layout.split(drained)?;
         let groups = self.groups.keys.intern_all(keys);
         self.groups.merge(&groups, totals);
         Ok(())

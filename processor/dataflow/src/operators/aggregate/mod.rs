@@ -101,7 +101,8 @@ impl Aggregate {
         let layout = Layout::new(self, &site.inputs[0].schema, site.output.schema.clone(), site.inputs[0].updating);
         let sender: Box<dyn Sender> = match self.grid().filter(|_| self.tumble().is_none()) {
             Some((_, ends)) => {
-                Box::new(Spread { held: Partials::new(self, self.tally(&site)?), step_ms: ends.size_ms })
+                let (held, absorbed) = (Partials::new(self, self.tally(&site)?), Combine::new(layout.clone()));
+                Box::new(Spread { held, step_ms: ends.size_ms, absorbed })
             }
             None => Box::new(Combine::new(layout.clone())),
         };

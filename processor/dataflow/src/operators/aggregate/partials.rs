@@ -11,8 +11,9 @@ use super::bags::{BagKind, Item};
 use super::cells::{Cell, Cells, NOWHERE};
 use super::lanes::Lane;
 use super::tally::Tally;
+use super::totals;
 use crate::batch::Batch;
-use crate::codec::encode_rows;
+use crate::codec::{RowDecoder, encode_rows};
 use crate::effects::Rejects;
 use crate::error::Result;
 use crate::graph::{Aggregate, AggregateFunction};
@@ -110,6 +111,28 @@ impl Sender for Partials {
         Ok(parcel.batches)
     }
 
+    /// Only for rows that no watermark has judged, and calls that go by no order.
+    fn absorb(&mut self, drained: &RecordBatch) -> Result<()> {
+        let (shipment, layout) = (Shipment::of(drained, 1)?, &self.tally.layout);
+        let (mut decoder, mut cells, mut scratch) = (RowDecoder::new(&layout.lane_types)?, Vec::new(), Vec::new());
+        for piece in shipment.rows_from(0) {
+            let cell = self.cells.like(piece.key, span_of(&piece)?);
+            cells.push(cell);
+            scratch.clone_from(&self.tally.empty);
+            let mut items = totals::merge(&layout.lanes, &mut scratch, piece.row, 1)?;
+            decoder.push(&piece.row[..piece.row.len() - items.len()])?;
+            while !items.is_empty() {
+                let Item { bag, count, value, .. } = Item::take(&mut items)?;
+                self.bags.get_mut(usize::from(bag)).ok_or(totals::MALFORMED)?.count(cell, value, count, &mut scratch);
+            }
+        }
+        for (lane, added) in self.lanes.iter_mut().zip(&decoder.finish()?) {
+            lane.resize(self.cells.all.len());
+            lane.merge(&cells, added);
+        }
+        Ok(())
+    }
+
     fn pending_bytes(&self) -> usize {
         let lanes = self.lanes.iter().map(|lane| lane.memory_bytes());
         self.cells.memory_bytes() + lanes.chain(self.bags.iter().map(Values::memory_bytes)).sum::<usize>()
@@ -145,13 +168,7 @@ impl Values {
         for (row, &cell) in cells.iter().enumerate().filter(|&(row, &cell)| cell != NOWHERE && values.is_valid(row)) {
             let (value, count) = (values.value(row), batch.weight(row));
             let BagKind::Ordered(bag) = bag else {
-                name.clear();
-                name.extend(cell.to_ne_bytes());
-                name.extend_from_slice(value);
-                match self.counts.get_mut(self.counted.intern(&name) as usize) {
-                    Some(so_far) => *so_far += count,
-                    None => self.counts.push(count),
-                }
+                self.count(cell, value, count, &mut name);
                 continue;
             };
             let end = self.listed.len();
@@ -166,6 +183,17 @@ impl Values {
                     self.listed.push((cell, count, value.to_vec()));
                 }
             }
+        }
+    }
+
+    #[inline]
+    fn count(&mut self, cell: u32, value: &[u8], count: i64, name: &mut Vec<u8>) {
+        name.clear();
+        name.extend(cell.to_ne_bytes());
+        name.extend_from_slice(value);
+        match self.counts.get_mut(self.counted.intern(name) as usize) {
+            Some(so_far) => *so_far += count,
+            None => self.counts.push(count),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryBuilder, RecordBatch};
 
-use super::combine::partials;
+use super::combine::{Combine, partials};
 use super::partials::Partials;
 use super::totals::integer_bytes;
 use crate::batch::Batch;
@@ -21,6 +21,8 @@ pub(super) struct Spread {
     pub(super) held: Partials,
     /// From one window's end to the next.
     pub(super) step_ms: i64,
+    /// What it has absorbed, which is spread already.
+    pub(super) absorbed: Combine,
 }
 
 impl Sender for Spread {
@@ -29,7 +31,7 @@ impl Sender for Spread {
     }
 
     fn drain(&mut self) -> Result<Vec<RecordBatch>> {
-        let (cells, mut batches, mut key) = (&self.held.cells, Vec::new(), Vec::new());
+        let (cells, mut batches, mut key) = (&self.held.cells, self.absorbed.drain()?, Vec::new());
         for numbers in cells.numbers().chunks(self.held.batch_len().div_ceil(MOST_WINDOWS as usize)) {
             let (mut keys, mut copies) = (BinaryBuilder::new(), Vec::new());
             for &number in numbers {
@@ -48,7 +50,11 @@ impl Sender for Spread {
         Ok(batches)
     }
 
+    fn absorb(&mut self, drained: &RecordBatch) -> Result<()> {
+        self.absorbed.absorb(drained)
+    }
+
     fn pending_bytes(&self) -> usize {
-        self.held.pending_bytes() * MOST_WINDOWS as usize
+        self.held.pending_bytes() * MOST_WINDOWS as usize + self.absorbed.pending_bytes()
     }
 }

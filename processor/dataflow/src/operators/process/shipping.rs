@@ -78,7 +78,7 @@ impl Shipment {
         Ok(RecordBatch::try_from_iter(columns)?)
     }
 
-    pub(super) fn of(batch: &RecordBatch, sides: usize) -> Result<Self> {
+    pub(crate) fn of(batch: &RecordBatch, sides: usize) -> Result<Self> {
         let bytes = |column| binary_column(batch, column).cloned();
         let numbers = |column| integer_column(batch, column).cloned();
         let side = batch.columns().get(3).and_then(|sides| sides.as_primitive_opt::<Int8Type>()).ok_or(MISSHAPEN)?;
@@ -95,7 +95,7 @@ impl Shipment {
         })
     }
 
-    pub(super) fn rows_from(&self, start: usize) -> impl Iterator<Item = Arrival<'_>> {
+    pub(crate) fn rows_from(&self, start: usize) -> impl Iterator<Item = Arrival<'_>> {
         (start..self.keys.len()).map(|at| Arrival {
             key: self.keys.value(at),
             row: self.rows.value(at),

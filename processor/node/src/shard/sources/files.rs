@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use trift_connectors::{Decoder, FileOptions, LineReader, RecordLayout, RecordPart, list_files};
+use trift_connectors::{Decoder, FileOptions, LineReader, RecordLayout, RecordPart, list_input};
 use trift_dataflow::{Changes, Pace, Progress};
 
 use super::bookmarks::{Bookmark, Bookmarks};
@@ -44,7 +44,7 @@ impl FileInput {
         pace: &Pace,
     ) -> Result<Self> {
         if bookmarks.is_first_start() {
-            for file in list_files(path).with_context(|| format!("cannot list {}", path.display()))? {
+            for file in list_input(path).with_context(|| format!("cannot list {}", path.display()))? {
                 if reader_of(name(&file), 0, context.count()) == context.index {
                     bookmarks.set(name(&file), Bookmark::at(0));
                 }
