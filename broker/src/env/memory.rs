@@ -31,12 +31,14 @@ struct Inode {
     /// What the next sync writes out.
     dirty: Vec<Range<usize>>,
     last_write_at: usize,
-    has_flipped_bit: bool,
+    /// Each as a byte's place and a mask.
+    flipped_bits: Vec<(usize, u8)>,
 }
 
 impl Inode {
     fn as_synced(&self) -> Self {
-        Self { bytes: self.synced.clone(), synced: self.synced.clone(), dirty: Vec::new(), last_write_at: 0, ..*self }
+        let (bytes, flipped_bits) = (self.synced.clone(), self.flipped_bits.clone());
+        Self { bytes, synced: self.synced.clone(), dirty: Vec::new(), last_write_at: 0, flipped_bits }
     }
 
     fn after_power_loss(&self, random: &mut StdRng) -> Self {
@@ -49,7 +51,13 @@ impl Inode {
                 kept[..length].copy_from_slice(&written[..length]);
             }
         }
-        Self { bytes: kept.clone(), synced: kept, dirty: Vec::new(), last_write_at: 0, ..*self }
+        Self {
+            bytes: kept.clone(),
+            synced: kept,
+            dirty: Vec::new(),
+            last_write_at: 0,
+            flipped_bits: self.flipped_bits.clone(),
+        }
     }
 }
 
@@ -216,16 +224,30 @@ impl MemoryDisk {
         let end = if spare_last_write { inode.last_write_at } else { usize::MAX };
         let end = end.min(inode.bytes.len()).min(inode.synced.len());
         let position = (start < end).then(|| state.random.random_range(start..end))?;
-        inode.bytes[position] ^= 1 << state.random.random_range(0..8);
+        let mask = 1 << state.random.random_range(0..8);
+        inode.bytes[position] ^= mask;
         inode.synced[position] = inode.bytes[position];
-        (inode.has_flipped_bit, state.was_harmed) = (true, true);
+        inode.flipped_bits.push((position, mask));
+        state.was_harmed = true;
         Some(position)
+    }
+
+    pub(crate) fn flip_bits_back(&self) {
+        for Inode { bytes, synced, flipped_bits, .. } in &mut self.0.lock().inodes {
+            for (position, mask) in flipped_bits.drain(..) {
+                bytes.get_mut(position).into_iter().chain(synced.get_mut(position)).for_each(|byte| *byte ^= mask);
+            }
+        }
     }
 
     /// Whether a file with a flipped bit is still there, or could come back.
     pub(crate) fn has_flipped_bit(&self) -> bool {
         let state = self.0.lock();
-        state.names.values().chain(state.synced_names.values()).any(|inode| state.inodes[*inode].has_flipped_bit)
+        state
+            .names
+            .values()
+            .chain(state.synced_names.values())
+            .any(|inode| !state.inodes[*inode].flipped_bits.is_empty())
     }
 
     pub(crate) fn paths(&self) -> Vec<PathBuf> {

@@ -75,6 +75,8 @@ pub(super) struct Faults {
     kinds: Vec<Fault>,
     max_gap_ms: u64,
     founders: usize,
+    /// The nodes on which a sync was made to fail while another had a flipped bit.
+    second_disks: Vec<Host>,
 }
 
 /// Both shorter and longer than it takes to miss a node.
@@ -97,7 +99,7 @@ impl Faults {
         kinds.push(Fault::Crash);
         let max_gap_ms = if has_all { 400 } else { [600, 1500, 3000][random_range(0..3)] };
         info!("== {founders} founders, and up to {max_gap_ms} ms between faults of {kinds:?}");
-        Self { kinds, max_gap_ms, founders: founders as usize }
+        Self { kinds, max_gap_ms, founders: founders as usize, second_disks: Vec::new() }
     }
 
     pub(super) fn run(&mut self, world: &mut World, workload: &mut Workload, duration_ms: u64) {
@@ -121,6 +123,10 @@ impl Faults {
         let should_grow = may_grow && nodes.len() <= self.founders + usize::from(random_ratio(1, 4));
         let is_crowded = nodes.len() > self.founders + 2;
         let has_grown = world.last_node as usize > self.founders;
+        let is_other_damaged = |(index, other): (usize, &Machine)| index != victim && other.disk.has_flipped_bit();
+        if fault == Fault::FailedSync && world.machines.iter().enumerate().any(is_other_damaged) {
+            self.second_disks.push(nodes[victim]);
+        }
         let (machine, wires) = (&mut world.machines[victim], &world.wires);
         let (node, until_ms) = (machine.id(), now_ms() + duration_ms());
         info!("== {fault:?}, with node {node} and until {until_ms} ms where that applies");
@@ -199,6 +205,22 @@ impl Faults {
             }
             Fault::FlippedBit | Fault::Wipe | Fault::Resize => info!("== which must wait"),
         }
+    }
+
+    /// A failed sync can cost a replica. Beside a flipped bit elsewhere that is a majority, without which no progress is
+    /// promised. This then mends the flipped bits, after which all must hold. It gives false in any other case.
+    pub(super) fn mend_lost_majority(&self, world: &mut World) -> bool {
+        let is_down = |machine: &Machine| machine.unreadiness().is_some_and(|reason| reason.contains("is damaged"));
+        let mut struck = world.machines.iter().filter(|machine| self.second_disks.contains(&machine.id()));
+        let has_lost_one =
+            struck.any(|machine| is_down(machine) && machine.disk.was_harmed() && !machine.disk.has_flipped_bit());
+        let damaged = world.machines.iter_mut().find(|machine| is_down(machine) && machine.disk.has_flipped_bit());
+        let Some(machine) = damaged.filter(|_| has_lost_one) else { return false };
+        info!("== a majority is lost, so the bits of node {} are flipped back", machine.id());
+        machine.disk.flip_bits_back();
+        machine.crash(Crash::Kill);
+        machine.heal();
+        true
     }
 
     /// A cluster that grew from one node may have topics with one copy.

@@ -49,7 +49,10 @@ pub(super) fn run(seed: u64) -> String {
     world.machines.iter_mut().for_each(Machine::heal);
     world.run_until(RECOVERY_MS, |_| workload.unfinished_removal());
     workload.retire_removed_node(&mut world);
-    world.run_until(RECOVERY_MS, World::unready);
+    if let stuck @ [_, ..] = &world.run_up_to(RECOVERY_MS, World::unready)[..] {
+        assert!(faults.mend_lost_majority(&mut world), "still waiting after {RECOVERY_MS} ms for {}", stuck.join(", "));
+        world.run_until(RECOVERY_MS, World::unready);
+    }
 
     finish(&mut world, &workload);
     audit(&mut world, &mut workload)

@@ -77,13 +77,18 @@ impl World {
 
     /// Runs until `awaited` names nothing, and fails if that takes longer than `limit_ms`.
     pub(super) fn run_until(&mut self, limit_ms: u64, awaited: impl Fn(&Self) -> Vec<String>) {
+        let awaited = self.run_up_to(limit_ms, awaited);
+        assert!(awaited.is_empty(), "still waiting after {limit_ms} ms for {}", awaited.join(", "));
+    }
+
+    /// The same, but it gives what is still awaited then.
+    pub(super) fn run_up_to(&mut self, limit_ms: u64, awaited: impl Fn(&Self) -> Vec<String>) -> Vec<String> {
         let deadline_ms = now_ms() + limit_ms;
         loop {
             let awaited = awaited(self);
-            if awaited.is_empty() {
-                return;
+            if awaited.is_empty() || now_ms() >= deadline_ms {
+                return awaited;
             }
-            assert!(now_ms() < deadline_ms, "still waiting after {limit_ms} ms for {}", awaited.join(", "));
             self.run_for(20);
         }
     }
