@@ -26,7 +26,7 @@ use crate::admin::state::StateArgs;
 use crate::admin::topic::TopicAction;
 use crate::gateway::GatewayArgs;
 use crate::health::HealthArgs;
-use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity};
+use crate::security_flags::{LoginFlags, SecurityFlags, ServerSecurity, TlsFlags};
 use crate::shell::SqlArgs;
 
 /// Up to a tebibyte, which is small enough to count in bytes.
@@ -264,6 +264,16 @@ pub(crate) struct RunArgs {
     /// The most that the cache keeps
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     pub(crate) cache_mib: u32,
+    /// The memory for state. A batch that may need more spills to disk [default: half of what the process may use]
+    #[arg(long, value_name = "MIB", value_parser = RangedU64ValueParser::<usize>::new().range(MEMORY_MIB))]
+    pub(crate) memory_mib: Option<usize>,
+    /// The brokers of the script's topics [default: each table's properties.bootstrap.servers]
+    #[arg(long, value_name = "HOST:PORT,...", value_parser = address::servers)]
+    pub(crate) brokers: Option<String>,
+    #[command(flatten)]
+    pub(crate) login: LoginFlags,
+    #[command(flatten)]
+    pub(crate) tls: TlsFlags,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -358,6 +368,9 @@ pub(crate) struct ProcessorFlags {
     /// A folder under which deployed jobs may read files. Repeat it for several [default: none]
     #[arg(long, value_name = "DIR")]
     file_root: Vec<PathBuf>,
+    /// A folder under which deployed jobs may write files. Repeat it for several [default: none]
+    #[arg(long, value_name = "DIR")]
+    output_root: Vec<PathBuf>,
     /// A schema registry that tables may use. Repeat it for several: the first is the default [default: the brokers']
     #[arg(long, value_name = "URL")]
     schema_registry: Vec<String>,
@@ -381,6 +394,7 @@ impl ProcessorFlags {
             http_addr: self.http_addr,
             http_security: security.http(),
             file_roots: self.file_root,
+            output_roots: self.output_root,
             schema_registries: RegistrySettings {
                 urls: self.schema_registry,
                 auth_file: self.schema_registry_auth_file,

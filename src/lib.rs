@@ -6,8 +6,8 @@
 //! fn main() -> std::process::ExitCode {
 //!     let job = Job::new("word_count");
 //!     job.source(Connector::topic("lines"))
-//!         .flat_map(|line: String| line.split_whitespace().map(String::from).collect::<Vec<_>>())
-//!         .key_by(String::clone)
+//!         .expand(|line: String, emit| line.split_whitespace().for_each(|word| emit(word.to_owned())))
+//!         .into_keys()
 //!         .count()
 //!         .view("counts");
 //!     trift::main([job])
@@ -81,7 +81,7 @@ pub fn main(jobs: impl IntoIterator<Item = Job>) -> ExitCode {
         Command::Gateway(args) => gateway::run(args),
         Command::Health(args) => health::run(args),
         Command::Generate(args) => admin::generate::run(args),
-        Command::Run(args) => run::run(&args, &program),
+        Command::Run(args) => run::run(args, &program),
         Command::Produce(args) => admin::produce::run(args),
         Command::Consume(args) => admin::consume::run(args),
         Command::Topic(action) => admin::topic::run(action),

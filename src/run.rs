@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use trift_api::Program;
-use trift_local::{CacheOptions, OutputFormat, RunError, RunOptions, escape};
+use trift_local::{Brokers, CacheOptions, OutputFormat, RunError, RunOptions, escape};
 
 use crate::cli::{Mode, Output, RunArgs};
 use crate::run_progress::WatchedOutput;
 use crate::script::Script;
 
-pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
+pub(crate) fn run(args: RunArgs, program: &Program) -> Result<()> {
     let in_rust = program.jobs.iter().find(|(name, _)| args.script.as_os_str() == name.as_str());
     let script = match in_rust {
         Some((name, sql)) => Script { path: name.into(), sql: sql.clone() },
@@ -28,6 +28,8 @@ pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
         threads: args.threads.map(usize::from),
         on_read: out.watcher(),
         cache: args.cache.clone().map(|folder| CacheOptions { folder, max_bytes: u64::from(args.cache_mib) << 20 }),
+        brokers: Brokers { servers: args.brokers, security: args.login.read(&args.tls)? },
+        memory_bytes: Some(trift_config::memory::budget(args.memory_mib)),
         library: program.library.clone(),
     };
 
@@ -45,6 +47,9 @@ pub(crate) fn run(args: &RunArgs, program: &Program) -> Result<()> {
     }
     if let Some(cache) = &report.cache {
         eprintln!("cache: {}", escape(&cache.to_string()));
+    }
+    if report.spilled_bytes > 0 {
+        eprintln!("notice: spilled {} MiB to disk", report.spilled_bytes.div_ceil(1 << 20));
     }
     if report.late_rows > 0 {
         eprintln!("notice: late rows left out: {}. With --mode batch no row is late", report.late_rows);

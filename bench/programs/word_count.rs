@@ -5,8 +5,8 @@ use trift::{Connector, Job};
 fn main() -> std::process::ExitCode {
     let job = Job::new("word_count");
     job.source(Connector::files("words.txt"))
-        .flat_map(|line: String| line.split(' ').map(String::from).collect::<Vec<_>>())
-        .key_by(String::clone)
+        .expand(|line: String, emit| line.split(' ').for_each(|word| emit(word.to_owned())))
+        .into_keys()
         .count()
         .to_table("counts");
     job.sql("SELECT `key` AS word, `count` AS occurrences FROM counts");

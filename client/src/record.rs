@@ -36,17 +36,20 @@ impl StoredRecord {
     }
 
     pub(crate) fn of(partition: &Partition, message: &Message<'_>) -> Self {
-        let content = Content {
-            timestamp_ms: message.timestamp_ms(),
-            key: message.key().map(Vec::from),
-            value: message.value().map(Vec::from),
-            headers: message.headers().map(copied_header).collect(),
-        };
-        Self { partition: partition.clone(), offset: message.offset(), content }
+        Self { partition: partition.clone(), offset: message.offset(), content: Content::of(message) }
     }
 }
 
 impl Content {
+    pub fn of(message: &Message<'_>) -> Self {
+        Self {
+            timestamp_ms: message.timestamp_ms(),
+            key: message.key().map(Vec::from),
+            value: message.value().map(Vec::from),
+            headers: message.headers().map(copied_header).collect(),
+        }
+    }
+
     /// Roughly, in memory.
     pub fn bytes(&self) -> usize {
         let len = |part: &Option<Vec<u8>>| part.as_ref().map_or(0, Vec::len);

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use crate::cluster::{Cluster, Error, Partition, Result};
-use crate::reader::Reader;
+use crate::reader::{Message, Reader};
 use crate::record::StoredRecord;
 
 const READER_BYTES: usize = 8 << 20;
@@ -21,16 +22,21 @@ pub struct Scan {
     reading: Vec<usize>,
     /// What has not been handed out.
     ranges: Vec<Range<i64>>,
+    partitions: Vec<Partition>,
     fetched: VecDeque<(usize, StoredRecord)>,
+    arrivals: Receiver<()>,
+    has_fallen_short: bool,
 }
 
 impl Scan {
     pub fn new(cluster: &Cluster, partitions: &[Partition], ranges: Vec<Range<i64>>) -> Result<Self> {
         let reading: Vec<_> = (0..ranges.len()).filter(|&place| !ranges[place].is_empty()).collect();
         let from = reading.iter().map(|&place| (partitions[place].clone(), ranges[place].start)).collect();
-        let thread = std::thread::current();
-        let reader = (!reading.is_empty()).then(|| Reader::new(cluster, from, READER_BYTES, move || thread.unpark()));
-        Ok(Self { reader: reader.transpose()?, reading, ranges, fetched: VecDeque::new() })
+        let (arrival, arrivals) = sync_channel(1);
+        let reader =
+            (!reading.is_empty()).then(|| Reader::new(cluster, from, READER_BYTES, move || _ = arrival.try_send(())));
+        let (reader, partitions) = (reader.transpose()?, partitions.to_vec());
+        Ok(Self { reader, reading, ranges, partitions, fetched: VecDeque::new(), arrivals, has_fallen_short: false })
     }
 
     /// The last `count` records of the ranges, oldest first, or as many of them as fit `max_bytes`.
@@ -66,27 +72,48 @@ impl Scan {
         }
     }
 
-    /// Waits for it.
-    pub fn next_record(&mut self) -> Result<Option<StoredRecord>> {
-        let mut deadline = Instant::now() + PATIENCE;
-        while let Some(reader) = self.reader.as_mut().filter(|_| self.fetched.is_empty()) {
-            let (partitions, before) = (reader.partitions().to_vec(), reader.positions().to_vec());
-            for message in reader.fetch(FETCH_RECORDS)?.records() {
+    /// Waits for some records, and shows `visit` each with its partition's place. Gives false if there are no more.
+    pub fn visit_next(&mut self, limit: usize, mut visit: impl FnMut(usize, &Message<'_>)) -> Result<bool> {
+        let (mut deadline, mut has_any) = (Instant::now() + PATIENCE, false);
+        while let Some(reader) = self.reader.as_mut().filter(|_| !has_any) {
+            let before = reader.positions().to_vec();
+            for message in reader.fetch(limit)?.records() {
                 let place = self.reading[message.partition()];
                 if message.offset() < self.ranges[place].end {
-                    self.fetched.push_back((place, StoredRecord::of(&partitions[message.partition()], message)));
+                    visit(place, message);
+                    has_any = true;
                 }
             }
-            let is_unfinished =
-                |&own: &usize| reader.positions()[own] < self.ranges[self.reading[own]].end && !reader.has_met_end(own);
-            match (0..partitions.len()).find(is_unfinished) {
-                None => self.reader = None,
+            let is_short = |&own: &usize| reader.positions()[own] < self.ranges[self.reading[own]].end;
+            let short = (0..self.reading.len()).filter(is_short);
+            match short.clone().find(|&own| !reader.has_met_end(own)) {
+                None => (self.has_fallen_short, self.reader) = (short.count() > 0, None),
                 Some(_) if reader.positions() != before => deadline = Instant::now() + PATIENCE,
                 Some(own) if Instant::now() > deadline => {
-                    return Err(Error::new(format_args!("read {}", partitions[own]), "its leader does not answer"));
+                    return Err(Error::new(
+                        format_args!("read {}", reader.partitions()[own]),
+                        "its leader does not answer",
+                    ));
                 }
-                Some(_) => std::thread::park_timeout(Duration::from_millis(50)),
+                Some(_) => _ = self.arrivals.recv_timeout(Duration::from_millis(50)),
             }
+        }
+        Ok(has_any)
+    }
+
+    /// Whether an open transaction has ended a range early.
+    pub fn has_fallen_short(&self) -> bool {
+        self.has_fallen_short
+    }
+
+    /// Waits for it.
+    pub fn next_record(&mut self) -> Result<Option<StoredRecord>> {
+        if self.fetched.is_empty() {
+            let (partitions, mut fetched) = (self.partitions.clone(), VecDeque::new());
+            self.visit_next(FETCH_RECORDS, |place, it| {
+                fetched.push_back((place, StoredRecord::of(&partitions[place], it)))
+            })?;
+            self.fetched = fetched;
         }
         let Some((place, record)) = self.fetched.pop_front() else { return Ok(None) };
         self.ranges[place].start = record.offset + 1;

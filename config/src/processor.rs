@@ -28,6 +28,8 @@ pub struct ProcessorSettings {
     pub peer_name: Option<String>,
     /// The folders under which deployed jobs may read files. With none, they may read no file.
     pub file_roots: Vec<PathBuf>,
+    /// The same for writing.
+    pub output_roots: Vec<PathBuf>,
     pub schema_registries: RegistrySettings,
     /// The memory for all jobs, in MiB. State that does not fit is read from the data folder. `None` takes half of what
     /// the process may use.
@@ -48,6 +50,7 @@ impl Default for ProcessorSettings {
             advertise_http: None,
             peer_name: None,
             file_roots: Vec::new(),
+            output_roots: Vec::new(),
             schema_registries: RegistrySettings::default(),
             memory_mib: None,
             replace: false,

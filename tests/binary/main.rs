@@ -4,10 +4,12 @@
 //! takes: they poll, with deadlines that suit a debug build on a loaded machine.
 
 mod bad_records;
+mod bounded_topics;
 mod change_data;
 mod cluster;
 mod dead_letters;
 mod examples;
+mod file_jobs;
 mod fixtures;
 mod formats;
 mod gateway;

@@ -1,6 +1,7 @@
 //! The requests to a transactional id's coordinator. Each has the same effect if it is repeated.
 
-use super::TRANSACTION_TIMEOUT;
+use std::time::Duration;
+
 use super::brokers::{Brokers, Setback};
 use crate::wire::{Fields, Request, code};
 
@@ -24,9 +25,9 @@ impl Coordinator {
     }
 
     /// Takes a new epoch, which fences the earlier ones and aborts what they left open.
-    pub(super) fn init(&mut self, brokers: &mut Brokers) -> Result<(), Setback> {
+    pub(super) fn init(&mut self, brokers: &mut Brokers, timeout: Duration) -> Result<(), Setback> {
         let request = Request::plain(INIT_PRODUCER_ID, 1).string(self.id.as_str());
-        let request = request.i32(TRANSACTION_TIMEOUT.as_millis() as i32);
+        let request = request.i32(timeout.as_millis() as i32);
         let read = |fields: &mut Fields<'_>| Some(((fields.i16()?, None), (fields.i64()?, fields.i16()?)));
         (self.producer_id, self.producer_epoch) = self.ask(brokers, &request, read)?;
         Ok(())

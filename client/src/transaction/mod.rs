@@ -53,8 +53,19 @@ impl TransactionalWriter {
     ///
     /// No batch of several records exceeds `batch_bytes`. Once `stop` is set, a call that has to wait gives up.
     pub fn fence(cluster: &Cluster, id: &str, batch_bytes: usize, stop: Arc<AtomicBool>) -> Result<Self> {
+        Self::fence_for(TRANSACTION_TIMEOUT, cluster, id, batch_bytes, stop)
+    }
+
+    /// The same, for transactions that may last `timeout`.
+    pub fn fence_for(
+        timeout: Duration,
+        cluster: &Cluster,
+        id: &str,
+        batch_bytes: usize,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let (mut brokers, mut coordinator) = (Brokers::new(cluster, stop), Coordinator::new(id));
-        brokers.persist("take over a transactional id", |brokers| coordinator.init(brokers))?;
+        brokers.persist("take over a transactional id", |brokers| coordinator.init(brokers, timeout))?;
         Ok(Self { brokers, coordinator, topics: Vec::new(), batch_bytes, is_unsettled: false })
     }
 

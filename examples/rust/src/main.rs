@@ -15,8 +15,8 @@ fn main() -> ExitCode {
 fn word_count() -> Job {
     let job = Job::new("word_count");
     job.source(Connector::topic("lines"))
-        .flat_map(|line: String| line.split_whitespace().map(String::from).collect::<Vec<_>>())
-        .key_by(String::clone)
+        .expand(|line: String, emit| line.split_whitespace().for_each(|word| emit(word.to_owned())))
+        .into_keys()
         .named("counts")
         .count()
         .view("counts");

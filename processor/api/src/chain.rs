@@ -59,7 +59,11 @@ pub(crate) struct Rows<'a> {
     encoded: OnceCell<Result<BinaryArray, String>>,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    pub(crate) fn of(batch: &'a Batch) -> Self {
+        Self { batch, encoded: OnceCell::new() }
+    }
+
     fn encoded(&self, row: usize) -> Result<&[u8], String> {
         let encode = || encode_rows(self.batch.rows.columns(), self.batch.len()).map_err(|error| error.to_string());
         Ok(self.encoded.get_or_init(encode).as_ref().map_err(String::clone)?.value(row))
@@ -119,7 +123,7 @@ pub(crate) fn run<T, S>(
     mut stage: impl FnMut(T, i64) -> Result<S, String>,
     mut commit: impl FnMut(&Input<'_>, usize, std::vec::Drain<'_, S>) -> Result<(), String>,
 ) -> Result<(), Error> {
-    let (rows, mut staged) = (Rows { batch: input.batch(), encoded: OnceCell::new() }, Vec::new());
+    let (rows, mut staged) = (Rows::of(input.batch()), Vec::new());
     for row in 0..rows.batch.len() {
         staged.clear();
         let outcome = guarded(|| {

@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
+use arrow::array::BinaryArray;
+use arrow::buffer::OffsetBuffer;
 use trift_dataflow::Error;
-use trift_dataflow::code::{Element, Input, Parcels, Router};
+use trift_dataflow::code::{Element, Input, KeyTable, Parcels, Router};
 
 use crate::aggregate::Fold;
-use crate::chain::{self, Chain};
-use crate::guard::guarded;
+use crate::chain::{self, Chain, MAX_VALUES_OF_A_RECORD, Rows};
+use crate::guard::{guarded, or_refuse, refuse};
 use crate::types::{Data, Key, Layout, pack, pack_failure};
 
 /// What a folded value is taken to weigh beyond its key.
-const HELD_BYTES: usize = 96;
+const HELD_BYTES: usize = 64;
+/// Keys are looked up together, so that the searches overlap while they wait for memory.
+const VALUES_AT_ONCE: usize = 1024;
 
+#[inline]
 fn untimed<'a>(key: &'a [u8], value: &'a [u8]) -> Element<'a> {
     Element { key, value, time: i64::MIN, watermark: i64::MIN }
 }
@@ -49,64 +52,106 @@ impl<K: Key, T: Data> Router for OneByOne<K, T> {
 }
 
 pub(crate) fn folding<K: Key, T: 'static, F: Fold<T>>(chain: &Chain<(K, T)>, fold: &Arc<F>) -> Box<dyn Router> {
-    Box::new(Folding {
-        chain: chain.clone(),
-        fold: fold.clone(),
-        layout: Layout::new(),
-        held: HashMap::new(),
-        keys: Vec::new(),
-    })
+    let (chain, fold, layout, (keys, states)) = (chain.clone(), fold.clone(), Layout::new(), Default::default());
+    Box::new(Folding { chain, fold, layout, keys, states })
 }
 
 struct Folding<K, T, F: Fold<T>> {
     chain: Chain<(K, T)>,
     fold: Arc<F>,
     layout: Layout<K>,
-    /// Each with the place of its encoded key in `keys`.
-    held: HashMap<K, (F::State, std::ops::Range<usize>)>,
+    keys: KeyTable,
+    /// By the numbers of their keys.
+    states: Vec<F::State>,
+}
+
+/// Values that are yet to be merged.
+struct Staged<S> {
     keys: Vec<u8>,
+    /// Of each value's key, after a first 0.
+    ends: Vec<i32>,
+    /// Each with its row.
+    states: Vec<(S, usize)>,
+}
+
+impl<S> Staged<S> {
+    fn new() -> Self {
+        Self { keys: Vec::with_capacity(16 * VALUES_AT_ONCE), ends: vec![0], states: Vec::new() }
+    }
+
+    fn truncate(&mut self, len: usize) {
+        self.states.truncate(len);
+        self.ends.truncate(len + 1);
+        self.keys.truncate(self.ends[len] as usize);
+    }
+}
+
+impl<K: Key, T: 'static, F: Fold<T>> Folding<K, T, F> {
+    fn stage(&self, rows: &Rows<'_>, row: usize, staged: &mut Staged<F::State>) -> Result<(), String> {
+        let first = staged.states.len();
+        (self.chain)(rows, row, &mut |(key, value)| {
+            let start = staged.keys.len();
+            or_refuse(self.layout.write(&key, &mut staged.keys).map_err(String::from));
+            or_refuse(untimed(&staged.keys[start..], &[]).check_size());
+            match i32::try_from(staged.keys.len()) {
+                Ok(end) if staged.states.len() - first < MAX_VALUES_OF_A_RECORD => staged.ends.push(end),
+                _ => refuse(format!("it gives more than {MAX_VALUES_OF_A_RECORD} values, or 2 GiB of keys")),
+            }
+            staged.states.push((self.fold.lift(value), row));
+        })
+    }
+
+    fn merge(&mut self, Staged { keys, ends, states }: Staged<F::State>, input: &mut Input<'_>) -> Result<(), Error> {
+        let numbers = self.keys.intern_all(&BinaryArray::new(OffsetBuffer::new(ends.into()), keys.into(), None));
+        let (mut values, mut current) = (numbers.into_iter().zip(states), 0);
+        let mut merge_the_rest = |current: &mut usize| {
+            for (number, (state, row)) in values.by_ref() {
+                *current = row;
+                match self.states.get_mut(number as usize) {
+                    Some(held) => self.fold.merge(held, state),
+                    None => self.states.push(state),
+                }
+            }
+            Ok(())
+        };
+        while let Err(reason) = guarded(|| merge_the_rest(&mut current))? {
+            input.fail(current, reason);
+        }
+        Ok(())
+    }
 }
 
 impl<K: Key, T: 'static, F: Fold<T>> Router for Folding<K, T, F> {
     fn push(&mut self, input: &mut Input<'_>, _: &mut Parcels) -> Result<(), Error> {
-        let mut tried = Vec::new();
-        // A bad key must fail its record before any of that record's values has been merged.
-        let stage = |(key, value), _| {
-            tried.clear();
-            self.layout.write(&key, &mut tried)?;
-            untimed(&tried, &[]).check_size().map(|()| (key, self.fold.lift(value)))
-        };
-        chain::run(&self.chain, input, stage, |_, _, staged| {
-            for (key, state) in staged {
-                match self.held.entry(key) {
-                    Entry::Occupied(held) => self.fold.merge(&mut held.into_mut().0, state),
-                    Entry::Vacant(vacant) => {
-                        let start = self.keys.len();
-                        self.layout.write(vacant.key(), &mut self.keys)?;
-                        vacant.insert((state, start..self.keys.len()));
-                    }
-                }
+        let (rows, mut staged) = (Rows::of(input.batch()), Staged::new());
+        for row in 0..input.batch().len() {
+            let before = staged.states.len();
+            if let Err(reason) = guarded(|| self.stage(&rows, row, &mut staged))? {
+                staged.truncate(before);
+                input.fail(row, reason);
+            } else if staged.states.len() >= VALUES_AT_ONCE {
+                self.merge(std::mem::replace(&mut staged, Staged::new()), input)?;
             }
-            Ok(())
-        })
+        }
+        self.merge(staged, input)
     }
 
     fn drain(&mut self, parcels: &mut Parcels) -> Result<(), Error> {
         let mut value = Vec::new();
-        for (_, (state, key)) in self.held.drain() {
+        for (number, state) in (0..).zip(self.states.drain(..)) {
             value.clear();
             // The records are gone, so the key's shard makes the dead letter.
             if let Err(reason) = guarded(|| pack(&state, &mut value).and_then(|()| untimed(&[], &value).check_size()))?
             {
                 value = pack_failure(&reason);
             }
-            parcels.send(untimed(&self.keys[key], &value));
+            parcels.send(untimed(self.keys.key(number), &value));
         }
         self.keys.clear();
         Ok(())
     }
 
     fn held_bytes(&self) -> usize {
-        self.keys.len() + self.held.len() * HELD_BYTES
+        self.keys.memory_bytes() + self.states.len() * HELD_BYTES
     }
 }

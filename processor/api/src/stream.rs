@@ -51,10 +51,13 @@ impl<T: 'static> Stream<T> {
     where
         I: IntoIterator<Item: 'static>,
     {
+        self.expand(move |value, emit| expand(value).into_iter().for_each(emit))
+    }
+
+    /// The same, by a function that hands its values on one by one, and so need not collect them.
+    pub fn expand<U: 'static>(self, expand: impl Fn(T, &mut dyn FnMut(U)) + Send + Sync + 'static) -> Stream<U> {
         let Self { job, feed, chain } = self;
-        let chain: Chain<I::Item> =
-            Arc::new(move |rows, row, next| chain(rows, row, &mut |it| expand(it).into_iter().for_each(&mut *next)));
-        Stream { job, feed, chain }
+        Stream { job, feed, chain: Arc::new(move |rows, row, next| chain(rows, row, &mut |value| expand(value, next))) }
     }
 
     /// One value for each one.
@@ -70,6 +73,14 @@ impl<T: 'static> Stream<T> {
     /// Brings the values of each key to the shard that has its state.
     pub fn key_by<K: Key>(self, key_of: impl Fn(&T) -> K + Send + Sync + 'static) -> Keyed<K, T> {
         Keyed::new(self.map(move |value| (key_of(&value), value)))
+    }
+
+    /// Makes each value a key, without a copy, as for a [`count`](Keyed::count).
+    pub fn into_keys(self) -> Keyed<T, ()>
+    where
+        T: Key,
+    {
+        Keyed::new(self.map(|value| (value, ())))
     }
 
     /// What the [`process`](Keyed::process) or the window that made this stream has sent aside.

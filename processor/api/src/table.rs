@@ -1,10 +1,9 @@
 //! One value for each key, which is updated as records come.
 
-use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use trift_dataflow::code::{Domain, Element, Handler, Router, Scope};
+use trift_dataflow::code::{Domain, Element, Handler, KeyTable, Router, Scope};
 use trift_dataflow::{Error, RejectKind};
 
 use crate::aggregate::{Aggregating, Aggregator, Counting, Fold, Reducing};
@@ -107,7 +106,12 @@ impl<K: Key, T: 'static> Keyed<K, T> {
         let mut options = vec![("key-columns", key_columns.to_string())];
         options.extend(takes_any_order.then(|| ("order", "any".into())));
         let open = move || {
-            let slates = Slates { next: next.clone(), keys: Layout::<K>::new(), changed: BTreeMap::new() };
+            let slates = Slates {
+                next: next.clone(),
+                keys: Layout::<K>::new(),
+                changed: KeyTable::default(),
+                entries: Vec::new(),
+            };
             (router(), Box::new(slates) as Box<dyn Handler>)
         };
         let this = Self { pairs: self.pairs.untimed(), ..self };
@@ -162,8 +166,10 @@ type Next = dyn Fn(Option<&[u8]>, &[u8]) -> Result<Vec<u8>, String> + Send + Syn
 struct Slates<K> {
     next: Arc<Next>,
     keys: Layout<K>,
-    /// The keys of this step, each with the entry that it had before.
-    changed: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The keys of this step.
+    changed: KeyTable,
+    /// For each of them, its entry before the step and its entry now.
+    entries: Vec<[Option<Vec<u8>>; 2]>,
 }
 
 /// Into the columns and the state.
@@ -175,16 +181,17 @@ fn split(entry: &[u8]) -> Result<(&[u8], &[u8]), Error> {
 
 impl<K: Key> Handler for Slates<K> {
     fn take(&mut self, element: Element<'_>, scope: &mut Scope<'_, '_, '_>) -> Result<(), Error> {
-        let former = scope.get(element.key, SLATE, &[], <[u8]>::to_vec)?;
-        let state = former.as_deref().map(split).transpose()?.map(|(_, state)| state);
-        match guarded(|| (self.next)(state, element.value))? {
-            Ok(entry) => scope.put(element.key, SLATE, &[], Some(&entry)),
-            Err(reason) => {
-                return dead_letter(scope, &self.keys, (element.key, Some(element.value)), RejectKind::Failed, reason);
-            }
+        let number = self.changed.intern(element.key) as usize;
+        if number == self.entries.len() {
+            self.entries.push([scope.get(element.key, SLATE, &[], <[u8]>::to_vec)?, None]);
         }
-        if !self.changed.contains_key(element.key) {
-            self.changed.insert(element.key.into(), former);
+        let [former, latest] = &mut self.entries[number];
+        let state = latest.as_deref().or(former.as_deref()).map(split).transpose()?.map(|(_, state)| state);
+        match guarded(|| (self.next)(state, element.value))? {
+            Ok(entry) => *latest = Some(entry),
+            Err(reason) => {
+                dead_letter(scope, &self.keys, (element.key, Some(element.value)), RejectKind::Failed, reason)?
+            }
         }
         Ok(())
     }
@@ -194,14 +201,16 @@ impl<K: Key> Handler for Slates<K> {
     }
 
     fn finish(&mut self, scope: &mut Scope<'_, '_, '_>) -> Result<(), Error> {
-        for (key, former) in std::mem::take(&mut self.changed) {
-            let entry = scope.get(&key, SLATE, &[], <[u8]>::to_vec)?.unwrap_or_default();
+        for (number, [former, latest]) in (0..).zip(self.entries.drain(..)) {
+            let (key, Some(entry)) = (self.changed.key(number), latest) else { continue };
+            scope.put(key, SLATE, &[], Some(&entry));
             let (before, now) = (former.as_deref().map(split).transpose()?.map(|(shown, _)| shown), split(&entry)?.0);
             if before != Some(now) || scope.keys_expire() {
-                before.map(|before| scope.emit(&[&key, before], -1)).transpose()?;
-                scope.emit(&[&key, now], 1)?;
+                before.map(|before| scope.emit(&[key, before], -1)).transpose()?;
+                scope.emit(&[key, now], 1)?;
             }
         }
+        self.changed.clear();
         Ok(())
     }
 }

@@ -346,7 +346,18 @@ pub fn parse_text(data_type: &DataType, text: &str) -> Result<ArrayRef, String> 
 
 /// Finishes `columns`, which each hold `rows` rows. There may be none of them.
 pub(crate) fn finish_batch(schema: &SchemaRef, columns: &mut [Column], rows: usize) -> RecordBatch {
-    let arrays = columns.iter_mut().map(Column::finish).collect();
+    finish_batch_with(schema, columns, rows, Vec::new())
+}
+
+/// The same, with `given` arrays in the places of some columns.
+pub(crate) fn finish_batch_with(
+    schema: &SchemaRef,
+    columns: &mut [Column],
+    rows: usize,
+    given: Vec<(usize, ArrayRef)>,
+) -> RecordBatch {
+    let mut arrays: Vec<_> = columns.iter_mut().map(Column::finish).collect();
+    given.into_iter().for_each(|(place, array)| arrays[place] = array);
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), arrays, &options).expect("the columns were made from the schema")
 }

@@ -3,11 +3,12 @@
 use std::mem;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use trift_dataflow::Batch;
 
 use crate::avro::{AvroReader, Registered};
-use crate::column::{Column, finish_batch};
+use crate::column::{Column, finish_batch_with};
 use crate::csv::CsvReader;
 use crate::encoding::{Encoding, Encodings};
 use crate::files::{Chunk, ENCODING_HINT, FileInfo};
@@ -55,6 +56,8 @@ pub struct Decoder {
     file: Arc<FileInfo>,
     /// The columns that the value does not fill.
     beside_value: Vec<usize>,
+    /// Those of a chunk that had columns, which take the place of its own.
+    given: Vec<(usize, ArrayRef)>,
     pushes: u32,
     origins: Vec<u32>,
     deletions: Vec<usize>,
@@ -102,6 +105,7 @@ impl Decoder {
             metadata,
             file: Arc::default(),
             beside_value: (0..schema.fields().len()).filter(|&column| !in_value(column)).collect(),
+            given: Vec::new(),
             pushes: 0,
             origins: Vec::new(),
             deletions: Vec::new(),
@@ -165,7 +169,8 @@ impl Decoder {
         }
     }
 
-    /// Pushes a chunk's records, each under its first number, and says how many lines the file has moved on.
+    /// Pushes a chunk's records, each under its first number, and says how many lines the file has moved on. A chunk of
+    /// Parquet must be the only one before the next [`finish`](Self::finish).
     pub fn push_chunk(&mut self, chunk: &Chunk) -> u64 {
         let first = self.pushes;
         if !Arc::ptr_eq(&self.file, chunk.file()) {
@@ -175,6 +180,12 @@ impl Decoder {
                 (FormatReader::Csv(csv), Some(shape)) => csv.set_shape(shape),
                 _ => {}
             }
+        }
+        if let Some((rows, columns)) = &chunk.columns {
+            (0..*rows).for_each(|_| self.push(&Record { value: Some(&[]), ..Record::default() }));
+            // Only a partition's value can fail, and that for all rows or none.
+            self.given = columns.iter().map(|(place, column)| (*place, column.slice(0, self.origins.len()))).collect();
+            return *rows as u64;
         }
         for (numbers, record) in chunk.records() {
             let failures = self.failures.len();
@@ -213,7 +224,7 @@ impl Decoder {
             weights.into()
         });
         self.pushes = 0;
-        let rows = finish_batch(&self.schema, &mut self.columns, rows);
+        let rows = finish_batch_with(&self.schema, &mut self.columns, rows, mem::take(&mut self.given));
         Decoded {
             batch: Batch { rows, weights, origins: Some(origins.into()) },
             failures: mem::take(&mut self.failures),
@@ -272,6 +283,18 @@ impl Decoder {
                     FileProperty::Name => column.push_text(self.file.name.as_bytes()),
                     FileProperty::Size => column.push_integer(self.file.bytes),
                     FileProperty::ModificationTime => column.push_millis(self.file.modified_ms),
+                    FileProperty::Partition(_) => {
+                        let (name, failure) =
+                            (self.schema.field(index).name(), |reason| Failure { reason, ignored: false });
+                        let folder = self.file.folders.iter().find(|(own, _)| own == name.as_bytes());
+                        let (_, value) =
+                            folder.ok_or_else(|| failure(format!("its file is in no folder `{name}=…`")))?;
+                        let Some(value) = value else { continue };
+                        let misfit = |column: &Column, mismatch| {
+                            failure(format!("folder `{name}`: {}", column.explain(mismatch, value)))
+                        };
+                        Ok(column.push_text(value).map_err(|mismatch| misfit(column, mismatch))?)
+                    }
                 },
             };
             let explain = |mismatch| column.explain(mismatch, format!("the record's {metadata:?}").as_bytes());
@@ -308,6 +331,8 @@ impl PartReader {
         let reader = match format {
             Format::Json(options) => FormatReader::Json(JsonReader::new(&layout.schema, fields, options)),
             Format::Avro(options) => FormatReader::Avro(Box::new(AvroReader::new(layout, fields, options))),
+            // Its columns come whole, so a record only makes room for its row.
+            Format::Parquet => FormatReader::Raw(None, RawOptions::default()),
             Format::Raw(options) => FormatReader::Raw(fields.first().cloned(), options.clone()),
             Format::Csv(options) => FormatReader::Csv(CsvReader::new(fields, options)),
             Format::Debezium(options) => FormatReader::Debezium(Box::new(DebeziumReader::new(layout, options))),

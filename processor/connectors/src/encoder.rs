@@ -46,6 +46,14 @@ impl Encoder {
         std::mem::take(&mut self.refused)
     }
 
+    /// Appends each record's value as a line.
+    pub fn encode_lines(&mut self, batch: &Batch, text: &mut Vec<u8>) {
+        self.encode(batch, |_, _, value| {
+            text.extend_from_slice(value.unwrap_or_default());
+            text.push(b'\n');
+        });
+    }
+
     /// Calls `emit` with the row, the key and the value of each record. The batch has the layout's columns.
     ///
     /// In an upsert layout a row gives one record, which has no value if its weight is negative. In any other layout it
@@ -94,6 +102,8 @@ impl<'w> PartWriter<'w> {
                 image: ObjectWriter::new(rows, fields, Spelling::new(json), &part.units),
                 omit_nulls: json.omit_null_fields,
             },
+            // It has no records. `PartFiles` writes it whole.
+            Format::Parquet => Self::Raw(None, RawOptions::default()),
             Format::Raw(options) => {
                 Self::Raw(fields.next().map(|(column, _)| Cells::new(rows.column(column))), options.clone())
             }

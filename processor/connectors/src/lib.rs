@@ -16,6 +16,7 @@ mod generator;
 mod json;
 mod metadata;
 mod number;
+mod parquet;
 mod print;
 mod raw;
 mod spec;
@@ -30,7 +31,8 @@ pub use encoder::Encoder;
 pub use encoding::single_values;
 pub use epoch::{EpochUnit, TimestampUnits};
 pub use files::{
-    Chunk, CsvFileOptions, DateOrder, FileOptions, LineReader, TextEncoding, Totals, list_files, list_input,
+    Chunk, CsvFileOptions, DateOrder, FileFacts, FileOptions, FileReader, LineReader, PartFiles, TextEncoding, Totals,
+    folders_of, input_root, is_remote, list_files, list_input, remove_file,
 };
 pub use generator::Generator;
 pub use json::JsonRows;

@@ -10,8 +10,8 @@ use crate::files::FileOptions;
 /// Where a source's records come from.
 #[derive(Clone, Debug)]
 pub enum SourceSpec {
-    /// `kafka` and `upsert-kafka`.
-    Topics { topics: Vec<String>, start: StartAt, layout: RecordLayout, client: KafkaClientSpec },
+    /// `kafka` and `upsert-kafka`. Only a bounded run has an `end`.
+    Topics { topics: Vec<String>, start: StartAt, end: Option<StartAt>, layout: RecordLayout, client: KafkaClientSpec },
     /// `filesystem`: one file, or every visible file below a folder.
     Files { path: PathBuf, layout: RecordLayout, options: FileOptions },
     /// `datagen`.
@@ -36,7 +36,7 @@ pub enum SinkSpec {
     /// `kafka` and `upsert-kafka`.
     Topic { topic: String, layout: RecordLayout, client: KafkaClientSpec },
     /// `filesystem`: part files in a folder.
-    Files { path: PathBuf, layout: RecordLayout, overwrite: bool },
+    Files { path: PathBuf, layout: RecordLayout, overwrite: bool, rolling: Rolling },
     /// `print`: Flink's `+I[a, b]` lines.
     Print { prefix: Option<String>, standard_error: bool },
     /// `blackhole`.
@@ -45,7 +45,14 @@ pub enum SinkSpec {
     Results,
 }
 
-/// Where a new job starts reading a topic.
+/// When a deployed job turns the rows that wait into files: at whichever comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct Rolling {
+    pub bytes: u64,
+    pub interval: std::time::Duration,
+}
+
+/// Where a new job starts reading a topic, or where a bounded run stops.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StartAt {
     Earliest,
@@ -146,6 +153,8 @@ pub enum FileProperty {
     Size,
     /// TIMESTAMP_LTZ(3).
     ModificationTime,
+    /// A column of `PARTITIONED BY`, by its place there. It has its declared type.
+    Partition(usize),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,6 +165,8 @@ pub enum Format {
     /// Only for a value. Its rows have weights, in both directions.
     Debezium(DebeziumOptions),
     Avro(AvroOptions),
+    /// Only for whole files.
+    Parquet,
 }
 
 impl Format {
@@ -164,6 +175,7 @@ impl Format {
         match self {
             Self::Json(_) => "json",
             Self::Raw(_) => "raw",
+            Self::Parquet => "parquet",
             Self::Csv(_) => "csv",
             Self::Debezium(_) => "debezium-json",
             Self::Avro(AvroOptions { is_debezium: false, .. }) => "avro-confluent",
@@ -180,7 +192,7 @@ impl Format {
         match self {
             Self::Json(json) | Self::Debezium(DebeziumOptions { json, .. }) => json.ignore_parse_errors,
             Self::Csv(csv) => csv.ignore_parse_errors,
-            Self::Raw(_) | Self::Avro(_) => false,
+            Self::Raw(_) | Self::Avro(_) | Self::Parquet => false,
         }
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{Array, BinaryArray};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-pub(crate) struct KeyTable {
+pub struct KeyTable {
     numbers: HashTable<Numbered>,
     hasher: RandomState,
     bytes: Vec<u8>,
@@ -57,7 +57,7 @@ impl KeyTable {
         self.bounds.len() - 1
     }
 
-    pub(crate) fn key(&self, number: u32) -> &[u8] {
+    pub fn key(&self, number: u32) -> &[u8] {
         key_at(&self.bytes, &self.bounds, number)
     }
 
@@ -67,14 +67,14 @@ impl KeyTable {
 
     /// The key's number. A new key gets the table's former length.
     #[inline]
-    pub(crate) fn intern(&mut self, key: &[u8]) -> u32 {
+    pub fn intern(&mut self, key: &[u8]) -> u32 {
         let ends = Ends::of(key);
         let hash = hash(&self.hasher, ends, || key);
         self.find(hash, ends, || key).unwrap_or_else(|| self.insert(hash, key))
     }
 
     /// Hashing comes first for many keys, so that the searches run side by side while they wait for memory.
-    pub(crate) fn intern_all(&mut self, keys: &BinaryArray) -> Vec<u32> {
+    pub fn intern_all(&mut self, keys: &BinaryArray) -> Vec<u32> {
         const AT_ONCE: usize = 256;
         let (mut numbers, mut hashed) = (Vec::with_capacity(keys.len()), Vec::with_capacity(AT_ONCE));
         for start in (0..keys.len()).step_by(AT_ONCE) {
@@ -108,13 +108,13 @@ impl KeyTable {
     }
 
     /// Keeps the memory, as the next step is likely to need as much.
-    pub(crate) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.numbers.clear();
         self.bytes.clear();
         self.bounds.truncate(1);
     }
 
-    pub(crate) fn memory_bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.bytes.len() + self.len() * (size_of::<usize>() + size_of::<Numbered>() * 3 / 2)
     }
 }

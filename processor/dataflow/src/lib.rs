@@ -35,7 +35,7 @@ pub use error::Error;
 pub use expression::{Expr, Expression};
 pub use graph::*;
 pub use open_windows::OpenWindows;
-pub use operators::{CountedRow, Prepared, RecordTimes};
+pub use operators::{CountedRow, Piles, Prepared, RecordTimes, Shelf, Shelved, Spill};
 pub use pace::Pace;
 pub use progress::{Activity, Progress, WatermarkMerger};
 pub use reshard::Watermarks;

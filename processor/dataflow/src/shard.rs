@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 
+use crate::Spill;
 use crate::batch::Batch;
 use crate::ceiling::{Ceiling, bytes_of};
 use crate::counts::{Counts, Gauge};
@@ -59,22 +60,34 @@ impl Shard {
     /// As only final results matter here, rows stay pre-aggregated until a watermark needs them, and an aggregate
     /// without a window emits once, at the end. So flushing often is cheap, and no aggregate ever retracts.
     pub fn in_memory(graph: Arc<Graph>, index: usize, count: usize) -> Result<Self> {
-        Self::open(graph, index, count, None, Duration::ZERO)
+        Self::spilling(graph, index, count, None)
+    }
+
+    /// The same, but with a `spill` its keyed operators set their rows aside until the input ends. No watermark may move
+    /// before that.
+    pub fn spilling(graph: Arc<Graph>, index: usize, count: usize, spill: Option<&Spill>) -> Result<Self> {
+        Self::open(graph, index, count, (None, spill), Duration::ZERO)
     }
 
     /// Shard `index` of `count`, going on from what its store holds. Each flush leaves nothing in memory alone.
     pub fn durable(graph: Arc<Graph>, index: usize, count: usize, with: &Durability, now: Duration) -> Result<Self> {
-        Self::open(graph, index, count, Some(with), now)
+        Self::open(graph, index, count, (Some(with), None), now)
     }
 
-    fn open(graph: Arc<Graph>, index: usize, count: usize, with: Option<&Durability>, now: Duration) -> Result<Self> {
+    fn open(
+        graph: Arc<Graph>,
+        index: usize,
+        count: usize,
+        (with, spill): (Option<&Durability>, Option<&Spill>),
+        now: Duration,
+    ) -> Result<Self> {
         let mut readers = vec![Vec::new(); graph.nodes.len()];
         let (mut exchanges, mut mergers) = (Vec::new(), Vec::new());
         for ((position, node), audience) in graph.nodes.iter().enumerate().zip(graph.audiences()) {
             for (side, input) in node.inputs.iter().enumerate() {
                 readers[input.0].push((NodeId(position), side));
             }
-            exchanges.push(Exchange::open(&graph, node, audience, (index, count), with, now)?);
+            exchanges.push(Exchange::open(&graph, node, audience, (index, count), (with, spill), now)?);
             let idle_timeout = with.map_or(Duration::ZERO, |with| with.idle_timeout);
             mergers.push((node.inputs.len() > 1).then(|| WatermarkMerger::new(node.inputs.len(), idle_timeout)));
         }

@@ -19,6 +19,8 @@ pub enum RunError {
     Record { place: String, reason: String },
     #[error("cannot write {target}: {cause}")]
     Write { target: String, cause: io::Error },
+    #[error("table `{table}`: {cause}")]
+    Kafka { table: String, cause: String },
     #[error("cannot start a thread: {0}; ask for fewer with --threads")]
     Thread(io::Error),
     #[error(transparent)]
@@ -29,14 +31,10 @@ impl RunError {
     pub(crate) fn refused(position: Position, message: String) -> Self {
         Self::Sql(SqlError { position, message })
     }
-
-    pub(crate) fn needs_broker(position: Position, table: &str) -> Self {
-        Self::refused(position, format!("`{table}` is a topic, which needs a broker: run the job with `trift dev`"))
-    }
 }
 
 fn read_hint(path: &Path, cause: &io::Error) -> &'static str {
-    if cause.kind() == io::ErrorKind::NotFound && path.is_relative() {
+    if cause.kind() == io::ErrorKind::NotFound && path.is_relative() && !trift_connectors::is_remote(path) {
         "; a relative 'path' starts at the working directory"
     } else {
         ""

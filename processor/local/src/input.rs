@@ -10,11 +10,14 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
-use trift_connectors::{Chunk, FileOptions, Generator, LineReader, RecordPart, SourceSpec, list_input};
+use trift_connectors::{
+    Chunk, FileFacts, FileOptions, FileReader, Format, Generator, RecordLayout, SourceSpec, StartAt, list_input,
+};
 use trift_dataflow::{NodeId, Progress};
 use trift_sql::{Plan, PlannedSource};
 
-use crate::{Mode, ReadWatcher, RunError};
+use crate::topics::{Brokers, KafkaTable, Records, TopicRange};
+use crate::{Mode, ReadWatcher, RunError, RunOptions};
 
 #[derive(Clone, Copy)]
 pub(crate) struct PieceSize {
@@ -27,7 +30,7 @@ impl PieceSize {
     pub(crate) const DEFAULT: Self = Self { file_bytes: 512 << 10, generated_rows: 4_096 };
 }
 
-/// Consecutive records of one partition: a file, or all of a generated table.
+/// Consecutive records of one partition: a topic's, a file, or all of a generated table.
 pub(crate) struct Piece {
     /// Counts from 0 over all input.
     pub(crate) number: u64,
@@ -41,6 +44,7 @@ pub(crate) struct Piece {
 
 pub(crate) enum Content {
     Lines(Chunk),
+    Records(Records),
     Generated { generator: Arc<Generator>, first_row: u64, count: usize },
 }
 
@@ -116,14 +120,15 @@ struct Partition {
 }
 
 enum Reading {
-    File { path: Box<Path>, table: Arc<(RecordPart, FileOptions)>, reader: Option<Box<LineReader>> },
+    File { path: Box<Path>, table: Arc<(RecordLayout, FileOptions)>, reader: Option<FileReader> },
+    Topic(Box<TopicRange>),
     Generated { generator: Arc<Generator>, next_row: u64, rows: u64 },
 }
 
 impl Table {
-    fn new(plan: &Plan, source: &PlannedSource, mode: Mode) -> Result<Self, RunError> {
+    fn new(plan: &Plan, source: &PlannedSource, options: &RunOptions) -> Result<Self, RunError> {
         let pace = plan.graph.pace(source.node);
-        let order = match mode {
+        let order = match options.mode {
             _ if pace.is_looked_up => Order::LookedUp,
             Mode::Streaming if !pace.in_step_with.is_empty() => Order::ByWatermark,
             _ => Order::AsDeclared,
@@ -134,7 +139,7 @@ impl Table {
             watermark: None,
             reached: Arc::new(AtomicI64::new(i64::MIN)),
         };
-        let partitions: Vec<_> = readings(source)?.into_iter().map(partition).collect();
+        let partitions: Vec<_> = readings(source, &options.brokers)?.into_iter().map(partition).collect();
         let shows_order = plan.graph.depends_on_arrival_order() || plan.graph.streams_to_a_sink(source.node);
         Ok(Self {
             order,
@@ -162,12 +167,13 @@ impl Table {
 
 impl<'a> Input<'a> {
     /// Lists every table's files, so that a wrong path stops the run before it writes anything.
-    pub(crate) fn open(plan: &'a Plan, mode: Mode, piece_size: PieceSize) -> Result<Self, RunError> {
-        let tables = plan.sources.iter().map(|source| Table::new(plan, source, mode)).collect::<Result<Vec<_>, _>>()?;
+    pub(crate) fn open(plan: &'a Plan, options: &RunOptions, piece_size: PieceSize) -> Result<Self, RunError> {
+        let tables =
+            plan.sources.iter().map(|source| Table::new(plan, source, options)).collect::<Result<Vec<_>, _>>()?;
         let empty = plan.sources.iter().zip(&tables).filter(|(_, table)| table.partitions.is_empty());
         let empty_folders = empty.map(|(source, _)| source).collect();
         let cursor = Mutex::new(Cursor { tables, next_number: 0, file_bytes_read: 0 });
-        Ok(Self { plan, mode, piece_size, empty_folders, cursor, watcher: None })
+        Ok(Self { plan, mode: options.mode, piece_size, empty_folders, cursor, watcher: None })
     }
 
     /// Takes the sources with these indexes for empty.
@@ -182,11 +188,35 @@ impl<'a> Input<'a> {
     pub(crate) fn watched_by(mut self, watcher: Option<ReadWatcher>) -> Self {
         let partitions = self.cursor.get_mut().tables.iter().flat_map(|table| &table.partitions);
         let sizes = partitions.map(|partition| match &partition.reading {
-            Reading::File { path, .. } => path.metadata().map_or(0, |file| file.len()),
-            Reading::Generated { .. } => 0,
+            Reading::File { path, .. } => FileFacts::of(path).map_or(0, |file| file.bytes),
+            _ => 0,
         });
         self.watcher = watcher.map(|watcher| (watcher, sizes.sum()));
         self
+    }
+
+    /// A guess at its size once it is decompressed.
+    pub(crate) fn rough_bytes(&self) -> u64 {
+        const RECORD_BYTES: u64 = 256;
+        const COMPRESSION: u64 = 8;
+        let of_partition = |partition: &Partition| match &partition.reading {
+            Reading::File { path, table, .. } => {
+                let is_compressed =
+                    table.0.value.format == Format::Parquet || path.extension().is_some_and(|it| it == "gz");
+                FileFacts::of(path).map_or(0, |file| file.bytes) * if is_compressed { COMPRESSION } else { 1 }
+            }
+            Reading::Topic(range) => {
+                ((range.offsets.end - range.offsets.start).max(0) as u64).saturating_mul(RECORD_BYTES)
+            }
+            Reading::Generated { rows, .. } => rows.saturating_mul(RECORD_BYTES),
+        };
+        self.cursor
+            .lock()
+            .tables
+            .iter()
+            .flat_map(|table| &table.partitions)
+            .map(of_partition)
+            .fold(0, u64::saturating_add)
     }
 
     pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
@@ -243,14 +273,22 @@ impl<'a> Input<'a> {
 }
 
 /// A table's partitions, each with its name.
-fn readings(source: &PlannedSource) -> Result<Vec<(String, Reading)>, RunError> {
+fn readings(source: &PlannedSource, brokers: &Brokers) -> Result<Vec<(String, Reading)>, RunError> {
     let PlannedSource { table, position, .. } = source;
     match &source.spec {
-        SourceSpec::Topics { .. } => Err(RunError::needs_broker(*position, table)),
+        SourceSpec::Topics { topics, start, end, client, .. } => {
+            let ranges = KafkaTable::new(brokers, client, (table, *position))?.ranges(
+                topics,
+                start,
+                end.as_ref().unwrap_or(&StartAt::Latest),
+            )?;
+            Ok(ranges.into_iter().map(|range| (range.partition.to_string(), Reading::Topic(range.into()))).collect())
+        }
         SourceSpec::Files { path, layout, options } => {
-            let table = Arc::new((layout.value.clone(), options.clone()));
+            let table = Arc::new((layout.clone(), options.clone()));
+            let unit = if layout.value.format == Format::Parquet { "row" } else { "line" };
             let files = list_input(path).map_err(|cause| unreadable(source, path, cause))?.into_iter();
-            let named = files.map(|path| (format!("{}, line", path.display()), path.into_boxed_path()));
+            let named = files.map(|path| (format!("{}, {unit}", path.display()), path.into_boxed_path()));
             Ok(named.map(|(name, path)| (name, Reading::File { path, table: table.clone(), reader: None })).collect())
         }
         SourceSpec::Generated(spec) => {
@@ -284,10 +322,10 @@ impl Reading {
         match self {
             Self::File { path, table, reader } => {
                 let failed = |cause| unreadable(source, path, cause);
-                let (part, options) = &**table;
+                let (layout, options) = &**table;
                 let open = match reader {
                     Some(open) => open,
-                    None => reader.insert(LineReader::open(path, 0, part, options).map_err(failed)?.into()),
+                    None => reader.insert(FileReader::open(path, 0, layout, options).map_err(failed)?),
                 };
                 let chunk = open.next_chunk(size.file_bytes).map_err(failed)?;
                 if chunk.is_none() {
@@ -295,6 +333,7 @@ impl Reading {
                 }
                 Ok(chunk.map(Content::Lines))
             }
+            Self::Topic(range) => Ok(range.next()?.map(Content::Records)),
             Self::Generated { generator, next_row, rows } => {
                 let (first_row, count) =
                     (*next_row, (*rows - *next_row).min(size.generated_rows.min(generator.batch_rows()) as u64));

@@ -1,4 +1,4 @@
-//! Runs a job over bounded input in one process, with no broker.
+//! Runs a job over bounded input in one process.
 //!
 //! Each thread owns one [`trift_dataflow::Shard`]. It takes the next piece of input, decodes it, runs it and encodes
 //! what comes out, so a piece stays in one core's cache. Only watermarks and output pass through in input order.
@@ -7,13 +7,16 @@ mod cache;
 mod error;
 mod input;
 mod output;
+mod shelf;
 mod sinks;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod worker;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 
 use trift_config::job::KEY_GROUPS;
@@ -24,7 +27,9 @@ pub use crate::cache::{CacheOptions, CacheReport, Reuse};
 pub use crate::error::RunError;
 use crate::input::{Input, PieceSize};
 use crate::output::Output;
+use crate::shelf::TemporaryShelf;
 pub use crate::sinks::{Table, escape};
+pub use crate::topics::Brokers;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -56,6 +61,9 @@ pub struct RunOptions {
     pub on_read: Option<ReadWatcher>,
     pub library: Library,
     pub cache: Option<CacheOptions>,
+    pub brokers: Brokers,
+    /// Beyond what it spills to disk. `None` never does.
+    pub memory_bytes: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,6 +73,7 @@ pub struct RunReport {
     /// The rows that came after their window had closed.
     pub late_rows: u64,
     pub cache: Option<CacheReport>,
+    pub spilled_bytes: u64,
 }
 
 /// Runs a script to the end of its input. Results and `print` tables go to `out`, in the script's order.
@@ -90,8 +99,10 @@ fn run_in_pieces(
     let wanted_threads = options.threads.unwrap_or_else(cores).clamp(1, KEY_GROUPS);
     let threads = wanted_threads.min(most_threads);
 
-    let input = Input::open(&plan, options.mode, piece_size)?;
-    let output = Output::open(&plan, options.output, threads, out)?;
+    let input = Input::open(&plan, options, piece_size)?;
+    let shelf = Arc::<TemporaryShelf>::default();
+    let spill = shelf.spill_for(&plan, &input, options, threads);
+    let output = Output::open(&plan, options, (threads, spill), out)?;
     let cached =
         options.cache.as_ref().map(|cache| cache::prepare(&plan, (options, cache), wanted_threads, piece_size));
     let (head, cache) = cached.unzip();
@@ -105,12 +116,12 @@ fn run_in_pieces(
     notices.extend(unseen_writes(&plan));
     for (source, skipped) in plan.sources.iter().zip(tally.skipped).filter(|(_, skipped)| *skipped > 0) {
         let (position, table, plural) = (source.position, &source.table, if skipped == 1 { "" } else { "s" });
-        let SourceSpec::Files { layout, .. } = &source.spec else { continue };
+        let (SourceSpec::Files { layout, .. } | SourceSpec::Topics { layout, .. }) = &source.spec else { continue };
         let format = layout.value.format.name();
         notices
             .push(format!("{position}: '{format}.ignore-parse-errors' skipped {skipped} record{plural} of `{table}`"));
     }
-    Ok(RunReport { notices, late_rows: tally.late_rows, cache })
+    Ok(RunReport { notices, late_rows: tally.late_rows, cache, spilled_bytes: shelf.len.load(Ordering::Relaxed) })
 }
 
 /// Statements run together, which surprises a script that reads what it writes.

@@ -5,18 +5,18 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
-use trift_dataflow::Batch;
+use trift_dataflow::{Batch, Spill};
 use trift_sql::Plan;
 
 use crate::input::Place;
-use crate::sinks::{HeldRows, Renderer, Sinks};
-use crate::{OutputFormat, RunError};
+use crate::sinks::{HeldRows, Rendered, Renderer, Sinks};
+use crate::{OutputFormat, RunError, RunOptions};
 
 /// How many finished pieces may wait behind a slow one, for each thread. Then the workers wait too.
 const WAITING_PIECES_PER_THREAD: usize = 4;
 
 /// Each with its sink's index.
-pub(crate) type Texts = Vec<(usize, Vec<u8>)>;
+pub(crate) type Texts = Vec<(usize, Rendered)>;
 
 /// What one piece of input gave.
 pub(crate) struct PieceOutput {
@@ -40,6 +40,7 @@ pub(crate) struct Output<'a> {
     plan: &'a Plan,
     format: OutputFormat,
     held: Vec<Mutex<HeldRows>>,
+    pub(crate) spill: Option<Spill>,
     max_waiting: u64,
     /// Changes only while `queue` is locked, so that no waiter misses it.
     stopped: AtomicBool,
@@ -59,16 +60,18 @@ struct Queue<'a> {
 impl<'a> Output<'a> {
     pub(crate) fn open(
         plan: &'a Plan,
-        format: OutputFormat,
-        threads: usize,
+        options: &RunOptions,
+        (threads, spill): (usize, Option<Spill>),
         out: &'a mut (dyn Write + Send),
     ) -> Result<Self, RunError> {
-        let sinks = Sinks::open(plan, format, out)?;
-        let held = |node| Mutex::new(HeldRows::new(plan.graph.is_updating(node), plan.graph.is_sorted(node)));
+        let sinks = Sinks::open(plan, options, out)?;
+        let held =
+            |node| Mutex::new(HeldRows::new(plan.graph.is_updating(node), plan.graph.is_sorted(node), spill.clone()));
         Ok(Self {
             plan,
-            format,
+            format: options.output,
             held: plan.sinks.iter().map(|sink| held(sink.node)).collect(),
+            spill,
             max_waiting: (threads * WAITING_PIECES_PER_THREAD) as u64,
             stopped: AtomicBool::new(false),
             queue: Mutex::new(Queue {
@@ -98,7 +101,7 @@ impl<'a> Output<'a> {
         self.moved_on.notify_all();
     }
 
-    pub(crate) fn write_now(&self, sink: usize, text: &[u8]) {
+    pub(crate) fn write_now(&self, sink: usize, text: &Rendered) {
         let mut queue = self.queue.lock();
         if !self.has_stopped() {
             let written = queue.sinks.write(sink, text);
@@ -108,7 +111,7 @@ impl<'a> Output<'a> {
 
     /// Keeps rows for the end of the run, and gives back any that should be written now after all.
     pub(crate) fn hold(&self, sink: usize, batch: Batch) -> Result<Vec<Batch>, RunError> {
-        Ok(self.held[sink].lock().add(batch).map_err(trift_dataflow::Error::from)?)
+        Ok(self.held[sink].lock().add(batch)?)
     }
 
     pub(crate) fn fail(&self, error: RunError) {
@@ -142,11 +145,13 @@ impl<'a> Output<'a> {
         }
         for (index, (sink, held)) in self.plan.sinks.iter().zip(self.held).enumerate() {
             let mut renderer = Renderer::new(&sink.spec, self.format);
-            for batch in held.into_inner().into_final_rows().map_err(trift_dataflow::Error::from)? {
-                if sinks.is_unread() {
-                    return Ok(());
+            for batches in held.into_inner().into_final_rows() {
+                for batch in batches? {
+                    if sinks.is_unread() {
+                        return Ok(());
+                    }
+                    sinks.write(index, &renderer.render(&batch))?;
                 }
-                sinks.write(index, &renderer.render(&batch))?;
             }
         }
         sinks.finish()

@@ -116,14 +116,14 @@ impl<'a, 'out> Worker<'a, 'out> {
     fn new(team: &'a Team<'a, 'out>, index: usize, inbox: Receiver<Mail>) -> Result<Self, RunError> {
         let plan = team.plan;
         let decoders = plan.sources.iter().map(|source| match &source.spec {
-            SourceSpec::Files { layout, .. } => Some(Decoder::new(layout)),
+            SourceSpec::Files { layout, .. } | SourceSpec::Topics { layout, .. } => Some(Decoder::new(layout)),
             _ => None,
         });
         Ok(Self {
             team,
             index,
             inbox,
-            shard: Shard::in_memory(plan.graph.clone(), index, team.mailboxes.len())?,
+            shard: Shard::spilling(plan.graph.clone(), index, team.mailboxes.len(), team.output.spill.as_ref())?,
             decoders: decoders.collect(),
             renderers: plan.sinks.iter().map(|sink| Renderer::new(&sink.spec, team.format)).collect(),
             tally: Tally { late_rows: 0, skipped: vec![0; plan.sources.len()] },
@@ -198,6 +198,7 @@ impl<'a, 'out> Worker<'a, 'out> {
         let flow = if first_failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
         result.failure = first_failure.map(|(record, reason)| match &content {
             Content::Lines(chunk) => Failure::Record { record: chunk.line_of(record), reason },
+            Content::Records(records) => Failure::Input(RunError::Record { place: records.place_of(record), reason }),
             Content::Generated { .. } => Failure::Record { record, reason },
         });
         self.team.output.write_in_order(piece.number, result);
@@ -205,13 +206,15 @@ impl<'a, 'out> Worker<'a, 'out> {
     }
 
     fn decode(&mut self, source: usize, content: &Content, records: &mut u64) -> Decoded {
+        let mut decode = |push: &mut dyn FnMut(&mut Decoder)| {
+            let decoder = self.decoders[source].as_mut().expect("only a table with a format has records");
+            push(decoder);
+            self.tally.skipped[source] += decoder.take_ignored();
+            decoder.finish()
+        };
         match content {
-            Content::Lines(chunk) => {
-                let decoder = self.decoders[source].as_mut().expect("only a table with a format has files");
-                *records = decoder.push_chunk(chunk);
-                self.tally.skipped[source] += decoder.take_ignored();
-                decoder.finish()
-            }
+            Content::Lines(chunk) => decode(&mut |decoder| *records = decoder.push_chunk(chunk)),
+            Content::Records(fetched) => decode(&mut |decoder| fetched.push_into(decoder)),
             &Content::Generated { ref generator, first_row, count } => {
                 *records = count as u64;
                 Decoded { batch: Batch::insertions(generator.rows(first_row, count, clock_ms())), failures: Vec::new() }
@@ -295,7 +298,7 @@ fn clock_ms() -> i64 {
 }
 
 fn ignores_errors(source: &PlannedSource) -> bool {
-    let SourceSpec::Files { layout, .. } = &source.spec else { return false };
+    let (SourceSpec::Files { layout, .. } | SourceSpec::Topics { layout, .. }) = &source.spec else { return false };
     layout.value.format.ignores_parse_errors()
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use trift_connectors::{Generator, KafkaClientSpec, SinkSpec, SourceSpec};
+use trift_connectors::{Generator, KafkaClientSpec, SinkSpec, SourceSpec, input_root, is_remote};
 use trift_sql::{Library, Plan, PlanOptions, Position, SqlError, Target};
 
 #[derive(Default)]
@@ -10,6 +10,8 @@ pub(crate) struct Admission {
     pub(crate) brokers: String,
     /// Without symbolic links.
     pub(crate) file_roots: Vec<PathBuf>,
+    /// The same, or in S3.
+    pub(crate) output_roots: Vec<PathBuf>,
     /// The canonical text of the scripts named on the command line. Nothing in a topic can claim this trust.
     pub(crate) trusted_scripts: Vec<String>,
     pub(crate) library: Library,
@@ -52,15 +54,24 @@ impl Admission {
                 SourceSpec::Topics { topics, .. } => {
                     topics.iter().try_for_each(|it| check_topic(it)).map_err(refuse)?
                 }
-                SourceSpec::Files { path, .. } if !is_trusted(path) => self.check_path(path).map_err(refuse)?,
+                SourceSpec::Files { path, .. } if !is_trusted(path) => {
+                    self.check_path(input_root(path), path).map_err(refuse)?
+                }
                 SourceSpec::Files { .. } => {}
                 SourceSpec::Generated(spec) => drop(Generator::new(spec, 0).map_err(refuse)?),
             }
         }
         for sink in &plan.sinks {
-            if let SinkSpec::Topic { topic, .. } = &sink.spec {
-                check_topic(topic).map_err(|message| SqlError { position: sink.position, message })?;
-            }
+            let is_trusted = |folder: &Path| {
+                let writes = |spec: &SinkSpec| matches!(spec, SinkSpec::Files { path, .. } if path == folder);
+                self.trusted_scripts.contains(&script.canonical_text) && script.sinks.iter().any(|it| writes(&it.spec))
+            };
+            let allowed = match &sink.spec {
+                SinkSpec::Topic { topic, .. } => check_topic(topic),
+                SinkSpec::Files { path, .. } if !is_trusted(path) => self.check_output(path),
+                _ => Ok(()),
+            };
+            allowed.map_err(|message| SqlError { position: sink.position, message })?;
         }
         Ok(())
     }
@@ -80,10 +91,9 @@ impl Admission {
     }
 
     /// The answer is the same for a path that does not exist, so that it tells nothing of files outside the roots.
-    fn check_path(&self, path: &Path) -> Result<(), String> {
-        let climbs = path.components().any(|part| part == Component::ParentDir);
-        let real = path.canonicalize().ok().filter(|_| !climbs);
-        if real.is_some_and(|real| self.file_roots.iter().any(|root| real.starts_with(root))) {
+    fn check_path(&self, before_wildcards: &Path, path: &Path) -> Result<(), String> {
+        // A name with a wildcard in it may be a link too.
+        if is_under(&self.file_roots, if path.exists() { path } else { before_wildcards }) && !climbs(path) {
             return Ok(());
         }
         Err(format!(
@@ -93,11 +103,37 @@ impl Admission {
         ))
     }
 
+    fn check_output(&self, folder: &Path) -> Result<(), String> {
+        let whole = if is_remote(folder) { folder.into() } else { std::path::absolute(folder).unwrap_or_default() };
+        let present = whole.ancestors().find(|it| is_remote(it) || it.symlink_metadata().is_ok());
+        if present.is_some_and(|present| is_under(&self.output_roots, present)) && !climbs(folder) {
+            return Ok(());
+        }
+        Err(format!(
+            "`{}` is under no root that deployed jobs may write to: start the processor with --output-root DIR, or name \
+             this job's file on its command line",
+            folder.display()
+        ))
+    }
+
     fn servers_notice(&self, client: &KafkaClientSpec, position: Position) -> Option<String> {
         let differs = client.servers.as_ref().is_some_and(|servers| *servers != self.brokers);
         differs
             .then(|| format!("{position}: `properties.bootstrap.servers` is ignored: jobs use the processor's brokers"))
     }
+}
+
+fn climbs(path: &Path) -> bool {
+    path.components().any(|part| part == Component::ParentDir)
+}
+
+/// Without symbolic links. A path in S3 has none.
+pub(crate) fn real(path: &Path) -> std::io::Result<PathBuf> {
+    if is_remote(path) { Ok(path.into()) } else { path.canonicalize() }
+}
+
+fn is_under(roots: &[PathBuf], path: &Path) -> bool {
+    real(path).is_ok_and(|real| roots.iter().any(|root| real.starts_with(root)))
 }
 
 fn check_topic(topic: &str) -> Result<(), String> {
@@ -145,5 +181,22 @@ mod tests {
                    INSERT INTO c SELECT v FROM g;";
         let admission = Admission::default();
         assert!(admission.admit(sql).unwrap_err().message.contains("internal"));
+    }
+
+    #[test]
+    fn a_job_writes_only_under_an_output_root() {
+        let folder = tempfile::tempdir().unwrap();
+        let (root, other) = (folder.path().canonicalize().unwrap().join("out"), folder.path().join("other"));
+        [&root, &other].iter().for_each(|it| std::fs::create_dir(it).unwrap());
+        std::os::unix::fs::symlink(&other, root.join("link")).unwrap();
+        let output_roots = vec![root.clone(), "s3://bucket/out".into()];
+        let admission = Admission { output_roots, file_roots: vec![other.clone()], ..Admission::default() };
+        let admits = |path: &Path| {
+            let table = format!("'connector' = 'filesystem', 'path' = '{}', 'format' = 'json'", path.display());
+            admission.admit(&format!("CREATE TABLE o (n INT) WITH ({table}); INSERT INTO o SELECT 1")).is_ok()
+        };
+        assert!(admits(&root.join("new/deep")) && admits("s3://bucket/out/new".as_ref()));
+        let refused = [other, root.join("link/new"), root.join("new/../../other"), "s3://bucket/outer".into()];
+        refused.iter().for_each(|path| assert!(!admits(path), "{path:?}"));
     }
 }

@@ -57,7 +57,7 @@ pub enum StartError {
     FolderInUse(PathBuf),
     #[error("a later release of Trift wrote the data folder {}. Run that release, or choose another folder with --data-dir", .0.display())]
     NewerFormat(PathBuf),
-    #[error("cannot use the file root {}: {cause}. Give --file-root a folder that exists", path.display())]
+    #[error("cannot use the file root {}: {cause}. Give --file-root or --output-root a folder that exists", path.display())]
     FileRoot { path: PathBuf, cause: io::Error },
     #[error("{0}")]
     Other(String),
@@ -184,10 +184,11 @@ fn open(
     own_registry: Option<Router>,
 ) -> Result<Arc<Node>, StartError> {
     let real_root =
-        |path: &PathBuf| path.canonicalize().map_err(|cause| StartError::FileRoot { path: path.clone(), cause });
+        |path: &PathBuf| admission::real(path).map_err(|cause| StartError::FileRoot { path: path.clone(), cause });
     let file_roots = settings.file_roots.iter().map(real_root).collect::<Result<_, _>>()?;
+    let output_roots = settings.output_roots.iter().map(real_root).collect::<Result<_, _>>()?;
     let mut admission =
-        Admission { brokers: settings.brokers.clone(), file_roots, trusted_scripts: Vec::new(), library };
+        Admission { brokers: settings.brokers.clone(), file_roots, output_roots, trusted_scripts: Vec::new(), library };
     for (place, job) in jobs.iter().enumerate() {
         let twin = jobs[..place].iter().any(|other| other.name == job.name);
         let named = if twin { Err("two files have that name".into()) } else { check_name("job", &job.name) };

@@ -29,8 +29,14 @@ impl Operator {
             _ => Err(column.name.position.unsupported("a computed or metadata column of an operator")),
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        if columns.is_empty() || definition.watermark.is_some() || !definition.primary_key.is_empty() {
-            return Err(definition.position.error("an operator has columns, and no WATERMARK or PRIMARY KEY"));
+        if columns.is_empty()
+            || definition.watermark.is_some()
+            || !definition.primary_key.is_empty()
+            || !definition.partitioned_by.is_empty()
+        {
+            return Err(definition
+                .position
+                .error("an operator has columns, and no WATERMARK, PRIMARY KEY or PARTITIONED BY"));
         }
         let (mut input_time, mut output_time, mut reads_changes, mut state) = (None, None, false, None);
         let mut keying = Keying { key_columns: None, takes_any_order: false };

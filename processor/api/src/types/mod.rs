@@ -182,6 +182,7 @@ impl<T: Data> Layout<T> {
     }
 
     /// Appends its columns.
+    #[inline]
     pub(crate) fn write(&self, value: &T, row: &mut Vec<u8>) -> Result<(), Misfit> {
         let start = row.len();
         self.write_whole(value, row)?;
@@ -192,6 +193,7 @@ impl<T: Data> Layout<T> {
     }
 
     /// Appends it as one value.
+    #[inline]
     pub(crate) fn write_whole(&self, value: &T, row: &mut Vec<u8>) -> Result<(), Misfit> {
         write::write(&self.shape, value, row)
     }
@@ -217,15 +219,17 @@ impl<T: Data> Layout<T> {
     }
 }
 
-pub(crate) fn write_text(text: &[u8], row: &mut Vec<u8>) {
+#[inline]
+pub(crate) fn write_text(mut text: &[u8], row: &mut Vec<u8>) {
     row.push(PRESENT);
-    let mut start = 0;
-    for zero in memchr::memchr_iter(0, text) {
-        row.extend_from_slice(&text[start..=zero]);
+    // Most keys are too short to repay the call of a faster search.
+    let find_zero =
+        |text: &[u8]| if text.len() < 16 { text.iter().position(|&it| it == 0) } else { memchr::memchr(0, text) };
+    while let Some(through_zero) = find_zero(text).and_then(|zero| text.split_off(..=zero)) {
+        row.extend_from_slice(through_zero);
         row.push(u8::MAX);
-        start = zero + 1;
     }
-    row.extend_from_slice(&text[start..]);
+    row.extend_from_slice(text);
     row.extend_from_slice(&[0, 0]);
 }
 

@@ -5,6 +5,7 @@ use serde::ser::{self, Impossible, Serializer};
 
 use super::{Misfit, NULL, PRESENT, SIGN, Shape, write_text};
 
+#[inline]
 pub(super) fn write<T: Serialize + ?Sized>(shape: &Shape, value: &T, row: &mut Vec<u8>) -> Result<(), Misfit> {
     if !matches!(shape, Shape::Enum | Shape::Json) {
         return value.serialize(Writer { shape, row });
@@ -105,6 +106,7 @@ impl<'a> Serializer for Writer<'a> {
         self.serialize_str(value.encode_utf8(&mut [0; 4]))
     }
 
+    #[inline]
     fn serialize_str(self, value: &str) -> Result<(), Misfit> {
         let Shape::Text = self.shape else { return self.mismatch("a string") };
         write_text(value.as_bytes(), self.row);

@@ -25,7 +25,8 @@ pub(super) struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub(super) fn new(head: Head<'a>, options: &'a CsvOptions, file: &'a FileOptions) -> Result<Self, String> {
-        let is_free = |it: &char| ![options.quote, options.escape].iter().flatten().any(|&byte| *it == byte.into());
+        let is_free =
+            |it: &char| ![options.quote, options.escape].iter().flatten().any(|&byte| *it == char::from(byte));
         let declared = declared_delimiter(head).filter(is_free);
         let skipped_lines = file.csv.skip_rows.unwrap_or(0).max(declared.is_some().into());
         let too_far = || format!("'csv.skip-rows' reaches past the first {} KiB", head.text.len() >> 10);

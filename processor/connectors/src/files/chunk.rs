@@ -4,6 +4,8 @@ use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+
 use super::FileInfo;
 use crate::spec::{FileProperty, RecordLayout, RecordMetadata};
 
@@ -19,7 +21,12 @@ pub struct Chunk {
     pub(super) skipped_lines: u32,
     pub(super) end_offset: u64,
     pub(super) file: Arc<FileInfo>,
+    /// In place of any text.
+    pub(crate) columns: Option<Columns>,
 }
+
+/// Rows that need no decoding: how many, and each column with its place in the table's schema.
+pub(crate) type Columns = (usize, Vec<(usize, ArrayRef)>);
 
 pub(super) struct Document {
     pub(super) bytes: Range<usize>,
@@ -42,6 +49,17 @@ impl Document {
 }
 
 impl Chunk {
+    /// Each row counts as a line.
+    pub(crate) fn of_columns(
+        columns: Vec<(usize, ArrayRef)>,
+        rows: usize,
+        end_offset: u64,
+        file: Arc<FileInfo>,
+    ) -> Self {
+        let ((bytes, inner_breaks, documents), columns) = (Default::default(), Some((rows, columns)));
+        Self { bytes, line_end: b'\n', inner_breaks, documents, skipped_lines: 0, end_offset, file, columns }
+    }
+
     /// Where in the file's text the next chunk starts.
     pub fn end_offset(&self) -> u64 {
         self.end_offset
@@ -54,12 +72,13 @@ impl Chunk {
 
     /// All else that its rows depend on. A file's chunks share it.
     pub fn circumstances(&self, layout: &RecordLayout) -> String {
-        let FileInfo { path, name, bytes, modified_ms, csv, json_aliases } = &*self.file;
+        let FileInfo { path, name, bytes, modified_ms, csv, json_aliases, folders } = &*self.file;
         let shown = layout.metadata.iter().map(|(_, metadata)| match metadata {
             RecordMetadata::File(FileProperty::Path) => path.clone(),
             RecordMetadata::File(FileProperty::Name) => name.clone(),
             RecordMetadata::File(FileProperty::Size) => bytes.to_string(),
             RecordMetadata::File(FileProperty::ModificationTime) => modified_ms.to_string(),
+            RecordMetadata::File(FileProperty::Partition(_)) => format!("{folders:?}"),
             _ => String::new(),
         });
         format!("{:?}", (self.line_end, self.documents.is_empty(), csv, json_aliases, Vec::from_iter(shown)))

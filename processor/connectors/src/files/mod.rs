@@ -1,23 +1,32 @@
-//! Finding a table's files, and reading them in chunks of whole records that can be decoded apart.
+//! Finding a table's files, reading them in chunks of whole records that can be decoded apart, and writing new ones.
 
+mod any_reader;
 mod chunk;
+mod listing;
 mod options;
+mod partitions;
 mod reader;
+mod s3;
+mod stored;
 mod text;
+mod writer;
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs::{self, File};
 use std::io;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 use std::sync::Arc;
-use std::time::SystemTime;
 
+pub use any_reader::FileReader;
 pub use chunk::Chunk;
 pub(crate) use chunk::split_records;
+pub use listing::{input_root, list_files, list_input};
 pub use options::{CsvFileOptions, DateOrder, FileOptions, TextEncoding, Totals};
+pub use partitions::folders_of;
 pub(crate) use reader::Head;
 pub use reader::LineReader;
+pub use s3::is_remote;
+pub use stored::FileFacts;
+pub(crate) use stored::Stored;
+pub use writer::{PartFiles, remove_file};
 
 use crate::csv::Shape;
 use crate::json::Alias;
@@ -25,54 +34,6 @@ use crate::json::Alias;
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// Follows the reason why bytes are not UTF-8.
 pub(crate) const ENCODING_HINT: &str = ", or set 'encoding', for example to 'windows-1252'";
-
-/// The files of a table that is read: as [`list_files`], and if nothing has that name, those of all that it matches.
-pub fn list_input(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let pattern = path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists());
-    let Some(pattern) = pattern else { return list_files(path) };
-    let fixed =
-        path.iter().take_while(|part| !part.as_encoded_bytes().iter().any(|byte| b"*?[".contains(byte))).count();
-    let (matches, mut files) = (glob::glob(pattern).map_err(|error| io::Error::other(error.msg))?, BTreeSet::new());
-    for found in matches {
-        let found = found?;
-        let mut below_the_fixed = found.ancestors().take(found.iter().count().saturating_sub(fixed));
-        if !below_the_fixed.any(|part| part.file_name().is_some_and(is_hidden) || part.is_symlink()) {
-            files.extend(list_files(&found)?);
-        }
-    }
-    if files.is_empty() {
-        Err(io::Error::new(io::ErrorKind::NotFound, "no file matches"))
-    } else {
-        Ok(Vec::from_iter(files))
-    }
-}
-
-fn is_hidden(name: &OsStr) -> bool {
-    matches!(name.as_encoded_bytes(), [b'.' | b'_', ..])
-}
-
-/// The file itself, or the files below a folder, sorted.
-///
-/// Below a folder it leaves out symbolic links, and like Flink every name that starts with `.` or `_`.
-pub fn list_files(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if !fs::metadata(path)?.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let (mut files, mut folders) = (Vec::new(), vec![path.to_path_buf()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            match entry.file_type()? {
-                _ if is_hidden(&entry.file_name()) => {}
-                kind if kind.is_dir() => folders.push(entry.path()),
-                kind if kind.is_file() => files.push(entry.path()),
-                _ => {}
-            }
-        }
-    }
-    files.sort();
-    Ok(files)
-}
 
 /// What a table's `file.*` metadata columns show, and what the file's head says about the rest.
 #[derive(Default)]
@@ -83,17 +44,18 @@ pub(crate) struct FileInfo {
     pub(crate) modified_ms: i64,
     pub(crate) csv: Option<Arc<Shape>>,
     pub(crate) json_aliases: Vec<Alias>,
+    /// The names and values of the partitions that it lies in, innermost first.
+    pub(crate) folders: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
 impl FileInfo {
-    fn of(path: &Path, file: &File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        let modified = metadata.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    pub(crate) fn of(path: &Path, facts: FileFacts) -> io::Result<Self> {
         Ok(Self {
-            path: path::absolute(path)?.to_string_lossy().into(),
+            path: if is_remote(path) { path.into() } else { path::absolute(path)? }.to_string_lossy().into(),
             name: path.file_name().unwrap_or_default().to_string_lossy().into(),
-            bytes: metadata.len() as i64,
-            modified_ms: modified.as_millis() as i64,
+            bytes: facts.bytes as i64,
+            modified_ms: facts.modified_ms,
+            folders: partitions::named_in(path),
             ..Self::default()
         })
     }

@@ -11,6 +11,8 @@ pub struct FileOptions {
     /// `json.exact-keys`.
     pub exact_keys: bool,
     pub csv: CsvFileOptions,
+    /// `source.monitor-interval`: how often a deployed job looks for new files.
+    pub watch: Option<std::time::Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]

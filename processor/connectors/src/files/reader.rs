@@ -2,14 +2,13 @@
 //!
 //! The head has a fixed size, and every reader of a file judges it anew. So nothing depends on where reading starts.
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::{io, mem};
 
 use super::chunk::{Chunk, Document};
 use super::text::{Text, refuse_other_kinds};
-use super::{FileInfo, FileOptions};
+use super::{FileInfo, FileOptions, Stored};
 use crate::csv::{Dialect, LineBreaks, Shape};
 use crate::epoch::TimestampUnits;
 use crate::json;
@@ -149,8 +148,8 @@ impl LineReader {
 
     /// `offset` is 0 or the [`Chunk::end_offset`] of an earlier reader.
     pub fn open(path: &Path, offset: u64, part: &RecordPart, options: &FileOptions) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let mut info = FileInfo::of(path, &file)?;
+        let file = Stored::open(path, 0)?;
+        let mut info = FileInfo::of(path, file.facts()?)?;
         let (mut text, mut ahead) = (Text::new(path, file, options.encoding)?, Vec::new());
         text.fill(&mut ahead, HEAD_BYTES);
         text.check()?;
@@ -234,6 +233,7 @@ impl LineReader {
             skipped_lines: mem::take(&mut self.skipped_lines),
             end_offset: self.offset(),
             file: self.info.clone(),
+            columns: None,
         }))
     }
 

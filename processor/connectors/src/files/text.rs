@@ -1,14 +1,13 @@
 //! A file's bytes as UTF-8 text: decompressed, transcoded, and without a byte-order mark.
 
-use std::fs::File;
-use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{BYTE_ORDER_MARK, TextEncoding};
+use super::{BYTE_ORDER_MARK, Stored, TextEncoding};
 
 /// Enough of a file's start to tell what it is.
 const SIGNATURE_BYTES: u64 = 4;
@@ -27,9 +26,9 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(path: &Path, file: File, encoding: Option<TextEncoding>) -> io::Result<Self> {
+    pub(super) fn new(path: &Path, file: Stored, encoding: Option<TextEncoding>) -> io::Result<Self> {
         let encoding = encoding.filter(|encoding| !encoding.is_utf8()).map(|encoding| encoding.0);
-        let can_reopen = file.metadata()?.is_file();
+        let can_reopen = file.facts()?.is_regular;
         let handle = Handle { path: path.into(), open: Some(file), position: 0, can_reopen };
         let (file, mut signature) = (SharedFile(Arc::new(Mutex::new(handle))), Vec::new());
         file.clone().take(SIGNATURE_BYTES).read_to_end(&mut signature)?;
@@ -118,6 +117,7 @@ pub(super) fn refuse_other_kinds(start: &[u8], has_encoding: bool) -> io::Result
         [0, b' '..=b'~', 0, b'\t'..=b'~', ..] if !has_encoding => {
             "the file is UTF-16 text without a byte-order mark: set 'encoding' = 'utf-16be'"
         }
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "the file is Parquet: set 'format' = 'parquet'",
         [0x28, 0xB5, 0x2F, 0xFD, ..] => "the file is compressed with zstd: decompress it first",
         [b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..] => {
             "the file is a zip archive or a spreadsheet: extract or export it first"
@@ -133,7 +133,7 @@ struct SharedFile(Arc<Mutex<Handle>>);
 
 struct Handle {
     path: PathBuf,
-    open: Option<File>,
+    open: Option<Stored>,
     position: u64,
     can_reopen: bool,
 }
@@ -149,11 +149,7 @@ impl Read for SharedFile {
         let handle = &mut *self.lock();
         let file = match &mut handle.open {
             Some(file) => file,
-            closed => {
-                let mut file = File::open(&handle.path)?;
-                file.seek(SeekFrom::Start(handle.position))?;
-                closed.insert(file)
-            }
+            closed => closed.insert(Stored::open(&handle.path, handle.position)?),
         };
         let read = file.read(buffer)?;
         handle.position += read as u64;

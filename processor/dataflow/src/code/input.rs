@@ -59,6 +59,7 @@ pub struct Element<'a> {
 }
 
 impl Element<'_> {
+    #[inline]
     pub fn check_size(&self) -> Result<(), String> {
         let parts = [("key", self.key.len(), MAX_KEY_BYTES), ("value", self.value.len(), MAX_ROW_BYTES)];
         match parts.into_iter().find(|(_, bytes, limit)| bytes > limit) {

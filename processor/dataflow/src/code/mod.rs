@@ -15,6 +15,7 @@ pub use self::input::{Element, Input, Parcels};
 pub(crate) use self::scope::{CLOCK_TIMERS, RESUME};
 pub use self::scope::{Domain, Scope};
 use crate::error::{Error, Result};
+pub use crate::key_table::KeyTable;
 pub use crate::operators::{ordered_time, time_at};
 
 /// The place of one function's or operator's code in a graph.

@@ -35,11 +35,14 @@ impl Graph {
 
     /// Whether a result can change when one partition's records are shared among shards.
     pub fn depends_on_arrival_order(&self) -> bool {
-        self.nodes.iter().any(|node| match &node.operator {
-            Operator::Source(source) => source.updating,
-            Operator::Keyed(keyed) => keyed.depends_on_arrival_order(),
-            _ => false,
-        })
+        self.nodes.iter().any(Node::depends_on_arrival_order)
+    }
+
+    /// Whether the node may take its keys one partition after another, at the end of input.
+    pub(crate) fn may_spill(&self, node: &Node) -> bool {
+        let reads_it = |later: NodeId| self.lineage(later).skip(1).any(|earlier| self.nodes[earlier.0].id == node.id);
+        !matches!(node.timing(), Timing::ProcessingTime)
+            && !self.nodes().any(|later| self.nodes[later.0].depends_on_arrival_order() && reads_it(later))
     }
 
     /// Whether each of the source's rows meets no state before an aggregate to which their order and the clock mean
@@ -100,6 +103,14 @@ impl Node {
             }
             Operator::Retired => Some(Retention::Retired),
             _ => None,
+        }
+    }
+
+    fn depends_on_arrival_order(&self) -> bool {
+        match &self.operator {
+            Operator::Source(source) => source.updating,
+            Operator::Keyed(keyed) => keyed.depends_on_arrival_order(),
+            _ => false,
         }
     }
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
+
 use super::keyed::{Halves, Site, Timing};
 use super::keyed_rows::{KeyOf, RowSender};
+use super::spilling::{PARTITIONS, Spill, Spilling, partition_of};
 use super::upserts::{CountedUpserts, Normalize, Upserts};
 use super::view::{CountedView, KeyedView};
 use super::{Lateness, Receiver, Sender, Sequence, Turn};
@@ -33,6 +36,8 @@ pub(crate) struct Exchange {
     /// For a durable operator by processing time. The next owner's clock may be behind.
     stored_clock: Option<OperatorId>,
     waits_for_table: bool,
+    /// It emits nothing before the end of input.
+    spills: bool,
     /// Not all that follows from the input's loading has been emitted.
     is_loading: bool,
     /// This shard's place among the `peers` that share keys. Without a shuffle it is alone.
@@ -51,7 +56,7 @@ impl Exchange {
         node: &Node,
         audience: Audience,
         shard: (usize, usize),
-        durability: Option<&Durability>,
+        (durability, spill): (Option<&Durability>, Option<&Spill>),
         now: Duration,
     ) -> Result<Option<Self>> {
         let (index, peers) = if graph.shuffles(node) { shard } else { (0, 1) };
@@ -62,31 +67,44 @@ impl Exchange {
                 && node.retention() == Some(Retention::UntilExpired),
             ceiling: Ceiling(durability.map_or(usize::MAX, |with| with.max_bytes)),
         };
-        let schema = node.shape.schema.clone();
         let by_row = audience.watermarks && matches!(node.operator, Operator::Normalize { .. });
         let rows_by = |key: KeyOf| vec![Box::new(RowSender::new(key, by_row)) as Box<dyn Sender>];
         let by_columns = |key: &[usize]| rows_by(KeyOf::Columns(key.to_vec()));
-        let (senders, receiver): Halves = match &node.operator {
-            Operator::Keyed(keyed) => keyed.open(Site {
-                label: &node.label,
-                inputs: node.inputs.iter().map(|input| &graph.nodes[input.0].shape).collect(),
-                output: &node.shape,
-                backing,
-                rows_per_step: durability.map_or(ROWS_PER_STEP_IN_MEMORY, |with| with.fired_per_step),
-                feeds_event_time: audience.watermarks,
-                only_final_rows_matter: durability.is_none() && !audience.watermarks,
-                index,
-                peers,
-            })?,
-            Operator::Normalize { key } => (by_columns(key), Box::new(Normalize::new(schema, backing, by_row))),
-            Operator::Upserts { key } => (by_columns(key), Box::new(Upserts::new(schema))),
-            Operator::CountedUpserts { key } => (by_columns(key), Box::new(CountedUpserts::new(schema, backing))),
-            Operator::View(view) => match &view.key {
-                Some(key) => (by_columns(key), Box::new(KeyedView::new(backing))),
-                None => (rows_by(KeyOf::WholeRow), Box::new(CountedView::new(backing))),
-            },
-            _ => return Ok(None),
+        let open = |backing: Backing, schema: SchemaRef, index: usize| -> Result<Option<Halves>> {
+            Ok(Some(match &node.operator {
+                Operator::Keyed(keyed) => keyed.open(Site {
+                    label: &node.label,
+                    inputs: node.inputs.iter().map(|input| &graph.nodes[input.0].shape).collect(),
+                    output: &node.shape,
+                    backing,
+                    rows_per_step: durability.map_or(ROWS_PER_STEP_IN_MEMORY, |with| with.fired_per_step),
+                    feeds_event_time: audience.watermarks,
+                    only_final_rows_matter: durability.is_none() && !audience.watermarks,
+                    index,
+                    peers,
+                })?,
+                Operator::Normalize { key } => (by_columns(key), Box::new(Normalize::new(schema, backing, by_row))),
+                Operator::Upserts { key } => (by_columns(key), Box::new(Upserts::new(schema))),
+                Operator::CountedUpserts { key } => (by_columns(key), Box::new(CountedUpserts::new(schema, backing))),
+                Operator::View(view) => match &view.key {
+                    Some(key) => (by_columns(key), Box::new(KeyedView::new(backing))),
+                    None => (rows_by(KeyOf::WholeRow), Box::new(CountedView::new(backing))),
+                },
+                _ => return Ok(None),
+            }))
         };
+        let Some((senders, mut receiver)) = open(backing.clone(), node.shape.schema.clone(), index)? else {
+            return Ok(None);
+        };
+        let spill = spill.filter(|_| graph.may_spill(node));
+        if let Some(spill) = spill {
+            // The others must not take the empty key for theirs, as each would give a global aggregate's row.
+            let place = |partition| if partition == partition_of(&[]) { index } else { peers };
+            let opened =
+                (0..PARTITIONS).map(|partition| open(backing.clone(), node.shape.schema.clone(), place(partition)));
+            let receivers = opened.filter_map(Result::transpose).map(|halves| Ok(halves?.1)).collect::<Result<_>>()?;
+            receiver = Box::new(Spilling::new(spill.clone(), receivers, matches!(node.timing(), Timing::Lookup)));
+        }
         let mut inputs = WatermarkMerger::new(peers, durability.map_or(Duration::ZERO, |with| with.idle_timeout));
         if let Some(with) = durability
             && let Some(stored) = with.store.get(Keyspace::of_shard(node.id).prefix())?
@@ -108,6 +126,7 @@ impl Exchange {
             clock_ms: clock_ms.flatten().unwrap_or(0),
             stored_clock,
             waits_for_table: false,
+            spills: spill.is_some(),
             is_loading: true,
             index,
             peers,
@@ -232,7 +251,7 @@ impl Exchange {
 
     fn output_progress(&mut self, merged: Progress) -> Progress {
         let held = match (self.timing, self.overdue()) {
-            _ if self.receiver.has_backlog() => Some(i64::MIN),
+            _ if self.receiver.has_backlog() || self.spills && !merged.is_end() => Some(i64::MIN),
             (timing, Some(time)) => Some(if timing.reads_watermarks() { time.saturating_sub(1) } else { i64::MIN }),
             (_, None) => None,
         };

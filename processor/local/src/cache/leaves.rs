@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use parking_lot::Mutex;
-use trift_connectors::{Chunk, Decoder, RecordLayout, SourceSpec};
+use trift_connectors::{Chunk, Decoder, FileFacts, RecordLayout, SourceSpec};
 use trift_dataflow::Shard;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -16,7 +16,7 @@ type Leaf = (Key, u64, bool);
 
 /// The keys of all chunks, in order.
 pub(super) fn provide(work: &Work<'_>, report: &mut CacheReport) -> Result<Vec<Key>, Setback> {
-    let total = work.files.iter().filter_map(|(_, path)| path.metadata().ok()).map(|file| file.len()).sum();
+    let total = work.files.iter().filter_map(|(_, path)| FileFacts::of(path).ok()).map(|file| file.bytes).sum();
     let cursor = Mutex::new((Cutter::new(work.plan, &work.files, work.piece_size.file_bytes), 0_usize));
     let next = || {
         let (cutter, number) = &mut *cursor.lock();

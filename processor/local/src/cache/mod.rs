@@ -13,7 +13,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use trift_connectors::{SourceSpec, list_input};
+use trift_connectors::{Format, SourceSpec, is_remote, list_input};
 use trift_sql::{Plan, PlannedSource};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -145,12 +145,14 @@ pub(crate) fn prepare(
 }
 
 fn files_of(plan: &Plan, source: &PlannedSource) -> Result<Vec<PathBuf>, &'static str> {
-    let SourceSpec::Files { path, .. } = &source.spec else { return Err("it is no file") };
-    if !plan.graph.only_feeds_aggregates(source.node) {
+    let SourceSpec::Files { path, layout, .. } = &source.spec else { return Err("it is no file") };
+    if layout.value.format == Format::Parquet {
+        return Err("Parquet has no records to cut between");
+    } else if !plan.graph.only_feeds_aggregates(source.node) {
         return Err("not all its rows go first into a GROUP BY whose result is the same in any order");
     }
     // A pipe could not be read again after a setback.
-    let files = list_input(path).ok().filter(|files| files.iter().all(|file| file.is_file()));
+    let files = list_input(path).ok().filter(|files| files.iter().all(|file| is_remote(file) || file.is_file()));
     files.ok_or("it is no regular file")
 }
 

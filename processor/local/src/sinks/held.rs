@@ -3,12 +3,13 @@
 use std::mem;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
+use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use trift_connectors::JsonRows;
-use trift_dataflow::Batch;
+use trift_dataflow::{Batch, Error, Piles, Spill, encode_rows};
 
 /// Shards emit in no fixed order. A result up to this size is sorted, so that it reads well and every run prints the
 /// same. A larger one is not worth the time and the memory.
@@ -29,15 +30,22 @@ pub(crate) struct HeldRows {
     rows: usize,
     /// Since the last fold.
     retractions: usize,
+    /// With its own limit, by which a large result that updates is folded one partition at a time.
+    piles: Option<(Piles, usize)>,
+    has_piled: bool,
+    bytes: usize,
 }
 
 impl HeldRows {
-    pub(crate) fn new(updating: bool, keeps_order: bool) -> Self {
-        Self { updating, keeps_order, batches: Vec::new(), rows: 0, retractions: 0 }
+    pub(crate) fn new(updating: bool, keeps_order: bool, spill: Option<Spill>) -> Self {
+        let piles =
+            spill.filter(|_| updating && !keeps_order).map(|spill| (Piles::new(spill.clone()), spill.held_bytes));
+        Self { updating, keeps_order, batches: Vec::new(), rows: 0, retractions: 0, piles, has_piled: false, bytes: 0 }
     }
 
     /// Gives back the rows that there is no reason to hold any longer.
-    pub(crate) fn add(&mut self, batch: Batch) -> Result<Vec<Batch>, ArrowError> {
+    pub(crate) fn add(&mut self, batch: Batch) -> Result<Vec<Batch>, Error> {
+        self.bytes += batch.rows.get_array_memory_size();
         self.rows += batch.len();
         self.retractions += batch.weights.iter().flatten().filter(|&&weight| weight < 0).count();
         self.batches.push(batch);
@@ -46,14 +54,55 @@ impl HeldRows {
             let folded = self.folded()?;
             (self.batches, self.rows, self.retractions) = (self.gather(&folded)?, folded.len(), 0);
         }
+        if self.has_piled
+            || self.rows > MAX_SORTED_ROWS && self.piles.as_ref().is_some_and(|(_, limit)| self.bytes > *limit)
+        {
+            self.pile_up()?;
+        }
         Ok(if !self.updating && self.rows > MAX_SORTED_ROWS { mem::take(&mut self.batches) } else { Vec::new() })
     }
 
-    /// Batches in which every row is one insertion.
-    pub(crate) fn into_final_rows(self) -> Result<Vec<Batch>, ArrowError> {
+    /// Each row goes with its weight as a last column, to where its retractions go.
+    fn pile_up(&mut self) -> Result<(), Error> {
+        let Some((piles, _)) = &mut self.piles else { return Ok(()) };
+        (self.has_piled, self.rows, self.retractions) = (true, 0, 0);
+        for batch in self.batches.drain(..) {
+            let weights: ArrayRef =
+                Arc::new(Int64Array::from_iter_values((0..batch.len()).map(|row| batch.weight(row))));
+            let fields =
+                [&batch.rows.schema_ref().fields()[..], &[Arc::new(Field::new("", DataType::Int64, false))]].concat();
+            let weighted =
+                RecordBatch::try_new(Arc::new(Schema::new(fields)), [batch.rows.columns(), &[weights]].concat())?;
+            piles.add(&weighted, encode_rows(batch.rows.columns(), batch.len())?.iter().flatten())?;
+        }
+        Ok(())
+    }
+
+    /// Batches in which every row is one insertion, some at a time.
+    pub(crate) fn into_final_rows(mut self) -> impl Iterator<Item = Result<Vec<Batch>, Error>> {
+        (0..if self.has_piled { Piles::PARTITIONS } else { 1 }).map(move |partition| {
+            while let Some((piles, _)) = self.piles.as_mut().filter(|_| self.has_piled)
+                && let taken @ [_, ..] = &mut piles.take(partition)?[..]
+            {
+                for rows in taken {
+                    let weights =
+                        rows.remove_column(rows.num_columns() - 1).as_primitive::<Int64Type>().values().clone();
+                    self.rows += rows.num_rows();
+                    self.batches.push(Batch { rows: rows.clone(), weights: Some(weights), origins: None });
+                }
+            }
+            let rows = self.take_final_rows()?;
+            (self.batches, self.rows) = Default::default();
+            Ok(rows)
+        })
+    }
+
+    fn take_final_rows(&mut self) -> Result<Vec<Batch>, ArrowError> {
         let only_insertions = |batch: &Batch| batch.weights.iter().flatten().all(|&weight| weight == 1);
-        if self.batches.is_empty() || self.rows > MAX_SORTED_ROWS && self.batches.iter().all(only_insertions) {
-            return Ok(self.batches);
+        if self.batches.is_empty()
+            || (self.has_piled || self.rows > MAX_SORTED_ROWS) && self.batches.iter().all(only_insertions)
+        {
+            return Ok(mem::take(&mut self.batches));
         }
         let copies = self.folded()?.into_iter().flat_map(|(place, copies)| (0..copies).map(move |_| (place, 1)));
         self.gather(&copies.collect::<Vec<_>>())

@@ -4,6 +4,7 @@ mod held;
 mod part_file;
 mod render;
 mod table;
+mod topic;
 
 use std::io::{self, Seek, Write};
 
@@ -13,9 +14,11 @@ use trift_sql::{Plan, PlannedSink};
 
 pub(crate) use self::held::HeldRows;
 use self::part_file::PartFile;
-pub(crate) use self::render::Renderer;
+pub(crate) use self::render::{Rendered, Renderer};
 pub use self::table::{Table, escape};
-use crate::{OutputFormat, RunError};
+use self::topic::TopicSink;
+use crate::topics::KafkaTable;
+use crate::{OutputFormat, RunError, RunOptions};
 
 /// A result that waits for an earlier one goes to a temporary file beyond this.
 const SPOOL_MEMORY_BYTES: usize = 4 << 20;
@@ -38,18 +41,24 @@ enum Target {
     /// Another sink has `out`, so this one's text follows at the end.
     OutLater(SpooledTempFile),
     StandardError(Pipe<io::Stderr>),
-    File(PartFile),
+    File(Box<PartFile>),
+    Topic(Box<TopicSink>),
     Nowhere,
 }
 
 impl<'a> Sinks<'a> {
-    pub(crate) fn open(plan: &Plan, format: OutputFormat, out: &'a mut (dyn Write + Send)) -> Result<Self, RunError> {
-        let mut sinks: Vec<Sink> = Vec::new();
+    pub(crate) fn open(plan: &Plan, options: &RunOptions, out: &'a mut (dyn Write + Send)) -> Result<Self, RunError> {
+        let (mut sinks, format) = (Vec::<Sink>::new(), options.output);
         for PlannedSink { node, table, position, spec } in &plan.sinks {
             let out_is_taken = sinks.iter().any(|sink| matches!(sink.target, Target::Out));
             let target = match spec {
-                SinkSpec::Topic { .. } => return Err(RunError::needs_broker(*position, table)),
-                SinkSpec::Files { path, overwrite, .. } => Target::File(PartFile::create(path, *overwrite)?),
+                SinkSpec::Topic { topic, layout, client } => {
+                    let table = KafkaTable::new(&options.brokers, client, (table, *position))?;
+                    Target::Topic(TopicSink::new(table, topic, layout).into())
+                }
+                SinkSpec::Files { path, layout, overwrite, .. } => {
+                    Target::File(PartFile::create(path, layout, *overwrite)?.into())
+                }
                 SinkSpec::Discard => Target::Nowhere,
                 SinkSpec::Print { standard_error: true, .. } => Target::StandardError(Pipe::new(io::stderr())),
                 _ if out_is_taken => Target::OutLater(SpooledTempFile::new(SPOOL_MEMORY_BYTES)),
@@ -71,8 +80,14 @@ impl<'a> Sinks<'a> {
         Ok(Self { sinks, out })
     }
 
-    pub(crate) fn write(&mut self, sink: usize, text: &[u8]) -> Result<(), RunError> {
+    pub(crate) fn write(&mut self, sink: usize, rendered: &Rendered) -> Result<(), RunError> {
         let sink = &mut self.sinks[sink];
+        let text = match (rendered, &mut sink.target) {
+            (Rendered::Text(text), _) => text,
+            (Rendered::Rows(batch), Target::File(file)) => return file.write_rows(batch),
+            (Rendered::Rows(batch), Target::Topic(topic)) => return topic.write(batch),
+            (Rendered::Rows(_), _) => return Ok(()),
+        };
         match sink.table.as_mut().map(|table| table.add(text)) {
             Some(lines) => sink.write(lines.as_bytes(), &mut self.out),
             None => sink.write(text, &mut self.out),
@@ -82,11 +97,14 @@ impl<'a> Sinks<'a> {
     /// Whether the reader of `out` has left, and no other sink needs the run to go on.
     pub(crate) fn is_unread(&self) -> bool {
         self.out.closed
-            && !self.sinks.iter().any(|sink| matches!(sink.target, Target::File(_) | Target::StandardError(_)))
+            && !self
+                .sinks
+                .iter()
+                .any(|sink| matches!(sink.target, Target::File(_) | Target::Topic(_) | Target::StandardError(_)))
     }
 
     pub(crate) fn finish(mut self) -> Result<(), RunError> {
-        let mut files = Vec::new();
+        let (mut files, mut topics) = (Vec::new(), Vec::new());
         for mut sink in self.sinks {
             let mut ending = std::mem::take(&mut sink.header);
             ending.extend(sink.table.take().map(Table::finish).unwrap_or_default().bytes());
@@ -95,12 +113,13 @@ impl<'a> Sinks<'a> {
                 Target::OutLater(mut spool) => {
                     spool.rewind().and_then(|()| io::copy(&mut spool, &mut self.out)).map_err(cannot_write_results)?;
                 }
-                Target::File(file) => files.push(file),
+                Target::File(file) => files.push(*file),
+                Target::Topic(topic) => topics.push(*topic),
                 _ => {}
             }
         }
         self.out.flush().map_err(cannot_write_results)?;
-        PartFile::publish_all(files)
+        PartFile::publish_all(files, || TopicSink::commit_all(topics))
     }
 }
 
@@ -118,7 +137,7 @@ impl Sink {
                 })?,
                 Target::StandardError(pipe) => pipe.write_all(text).map_err(cannot_write_results)?,
                 Target::File(file) => file.write(text)?,
-                Target::Nowhere => {}
+                Target::Topic(_) | Target::Nowhere => {}
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! A batch as lines of text, in the form that its sink takes.
 
 use arrow::datatypes::{DataType, Schema};
-use trift_connectors::{Encoder, JsonRows, SinkSpec, print_lines};
+use trift_connectors::{Encoder, JsonRows, PartFiles, SinkSpec, print_lines};
 use trift_dataflow::Batch;
 
 use super::table;
@@ -12,6 +12,13 @@ pub(crate) enum Renderer {
     Results(OutputFormat),
     Print(Option<String>),
     File(Box<Encoder>),
+    /// Its sink has a use for no lines.
+    Rows,
+}
+
+pub(crate) enum Rendered {
+    Text(Vec<u8>),
+    Rows(Batch),
 }
 
 impl Renderer {
@@ -19,16 +26,20 @@ impl Renderer {
         match spec {
             SinkSpec::Results => Self::Results(format),
             SinkSpec::Print { prefix, .. } => Self::Print(prefix.clone()),
-            SinkSpec::Files { layout, .. } => Self::File(Box::new(Encoder::new(layout))),
-            SinkSpec::Discard | SinkSpec::Topic { .. } => Self::Nothing,
+            SinkSpec::Files { layout, .. } if PartFiles::takes_lines(layout) => {
+                Self::File(Box::new(Encoder::new(layout)))
+            }
+            SinkSpec::Files { .. } | SinkSpec::Topic { .. } => Self::Rows,
+            SinkSpec::Discard => Self::Nothing,
         }
     }
 
     /// The batch has no retractions.
-    pub(crate) fn render(&mut self, batch: &Batch) -> Vec<u8> {
+    pub(crate) fn render(&mut self, batch: &Batch) -> Rendered {
         let mut text = Vec::new();
         match self {
             Self::Nothing => {}
+            Self::Rows => return Rendered::Rows(batch.clone()),
             Self::Results(format) => write_results(batch, *format, &mut text),
             Self::Print(prefix) => print_lines(batch, prefix.as_deref(), &mut text),
             Self::File(encoder) => encoder.encode(batch, |row, _, value| {
@@ -37,7 +48,7 @@ impl Renderer {
                 reserve_for_the_rest(row, batch, &mut text);
             }),
         }
-        text
+        Rendered::Text(text)
     }
 }
 

@@ -190,3 +190,15 @@ fn a_csv_file_has_times_in_several_units() {
     let wanted = r#"{"a":"2026-01-01 00:00:00.5","b":"2026-01-01 00:00:00.000001","c":["2026-01-01","1970-01-01"]}"#;
     assert_eq!(ran.printed().trim(), wanted);
 }
+
+#[test]
+fn a_lookup_sees_the_rows_that_come_with_the_end_of_its_table() {
+    let folder = Folder::with(&[("in", &lines(0..200, |n| format!(r#"{{"k":{}}}"#, n % 50)))]);
+    let script = format!(
+        "CREATE TABLE t (k INT, p AS PROCTIME()) WITH ({});
+         CREATE VIEW counts AS SELECT k, COUNT(*) AS c FROM t GROUP BY k;
+         SELECT SUM(c) AS total FROM t JOIN counts FOR SYSTEM_TIME AS OF t.p AS s ON s.k = t.k",
+        folder.json("in")
+    );
+    assert_eq!(run_every_way(&script, Mode::Batch).printed(), "{\"total\":800}\n");
+}

@@ -3,10 +3,12 @@
 mod cache;
 mod cases;
 mod engine;
+mod layouts;
 mod order;
 mod resaved;
 mod saved;
 mod sinks;
+mod spill;
 
 use std::fs;
 use std::path::PathBuf;

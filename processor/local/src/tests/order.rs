@@ -26,7 +26,12 @@ fn reading_order(queries: &str) -> Vec<(i64, i64)> {
         folder.json("t"),
         folder.json("u")
     ));
-    let input = Input::open(&plan, Mode::Streaming, PieceSize { file_bytes: 10, generated_rows: 1 }).unwrap();
+    let input = Input::open(
+        &plan,
+        &options(Mode::Streaming, OutputFormat::Jsonl, 1),
+        PieceSize { file_bytes: 10, generated_rows: 1 },
+    )
+    .unwrap();
     let mut read = Vec::new();
     while let Some(piece) = input.next_piece() {
         let Ok(Content::Lines(chunk)) = piece.content else { panic!("a file gives lines") };
@@ -55,14 +60,14 @@ fn files_keep_their_order_where_a_result_shows_it() {
 
 #[test]
 fn retractions_are_folded_in_whenever_they_come() {
-    let mut held = HeldRows::new(true, false);
+    let mut held = HeldRows::new(true, false, None);
     for (numbers, weight) in [(2..70_000, -1), (0..70_001, 1), (0..1, 2)] {
         let column = Arc::new(Int64Array::from_iter_values(numbers)) as ArrayRef;
         let weights = Some(vec![weight; column.len()].into());
         let batch = Batch { rows: RecordBatch::try_from_iter([("n", column)]).unwrap(), weights, origins: None };
         assert!(held.add(batch).unwrap().is_empty());
     }
-    let rows = held.into_final_rows().unwrap();
+    let rows = held.into_final_rows().next().unwrap().unwrap();
     assert_eq!(rows.len(), 1);
     assert_eq!(rows[0].rows.column(0).as_primitive::<Int64Type>().values(), &[0, 0, 0, 1, 70_000]);
 }

@@ -132,16 +132,16 @@ fn weighted(values: Vec<i32>, weights: Option<Vec<i64>>) -> Batch {
 
 #[test]
 fn a_retraction_cancels_its_row_in_either_order() {
-    let mut held = HeldRows::new(true, false);
+    let mut held = HeldRows::new(true, false, None);
     held.add(weighted(vec![3, 2, 1], Some(vec![2, -1, 1]))).unwrap();
     held.add(weighted(vec![2, 1, 0], Some(vec![1, -1, 1]))).unwrap();
-    let rows = held.into_final_rows().unwrap().remove(0).rows;
+    let rows = held.into_final_rows().next().unwrap().unwrap().remove(0).rows;
     assert_eq!(rows.column(0).as_primitive::<Int32Type>().values(), &[0, 3, 3]);
 }
 
 #[test]
 fn appended_rows_are_held_only_while_they_are_few() {
-    let mut held = HeldRows::new(false, false);
+    let mut held = HeldRows::new(false, false, None);
     let given_back = [60_000, 60_000, 1].map(|rows| held.add(weighted(vec![0; rows], None)).unwrap().len());
-    assert_eq!((given_back, held.into_final_rows().unwrap().len()), ([0, 2, 1], 0));
+    assert_eq!((given_back, held.into_final_rows().next().unwrap().unwrap().len()), ([0, 2, 1], 0));
 }

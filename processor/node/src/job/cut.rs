@@ -21,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// After that, or after a failed copy, they run this long before the next attempt.
 const RESPITE: Duration = Duration::from_secs(10);
 
+/// They go into the job's record, and name every file that it has read.
+const MAX_MARKS_BYTES: usize = 4 << 20;
+
 #[derive(Default)]
 pub(super) struct Cutter {
     lacking_since: Option<Instant>,
@@ -78,8 +81,13 @@ impl Cutter {
             }
             Stage::Frozen => {
                 node.peers.hurry();
-                match parts.iter().map(|shards| gather_marks(cut, shards)).collect() {
+                match parts.iter().map(|shards| gather_marks(cut, shards)).collect::<Option<Vec<_>>>() {
+                    None if shards.any(|shard| !shard.is_halted) => begin(),
                     None => Ok(None),
+                    Some(marks) if serde_json::to_vec(&marks)?.len() > MAX_MARKS_BYTES => {
+                        tracing::warn!(job = name, "cannot save or rescale a job that has read so many files");
+                        with(self.give_up())
+                    }
                     Some(_) if !is_drained()? => begin(),
                     Some(marks) if job.wanted_savepoint.is_some() => at(Stage::Copying(marks)),
                     Some(marks) => reseed(node, name, job, marks).map(Some),

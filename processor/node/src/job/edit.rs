@@ -56,16 +56,24 @@ struct Facts {
     has_state: bool,
 }
 
+/// The topic or the folder that keeps what a sink has written.
+pub(super) fn destination(sink: &SinkSpec) -> Option<String> {
+    match sink {
+        SinkSpec::Topic { topic, .. } => Some(topic.clone()),
+        SinkSpec::Files { path, .. } => Some(format!("{}/", path.display())),
+        _ => None,
+    }
+}
+
 impl Facts {
     fn of(plan: &Plan, output: &PlannedOutput) -> Self {
         let sink = plan.sinks.iter().find(|sink| sink.node == output.node);
-        let topic =
-            sink.and_then(|sink| if let SinkSpec::Topic { topic, .. } = &sink.spec { Some(topic) } else { None });
         Self {
             fingerprint: output.fingerprint,
             table: sink.map(|sink| sink.table.clone()),
-            topic: topic.cloned(),
-            has_state: plan.graph.lineage(output.node).any(|node| plan.graph.retention(node).is_some()),
+            topic: sink.and_then(|sink| destination(&sink.spec)),
+            has_state: sink.is_some_and(|sink| matches!(sink.spec, SinkSpec::Files { .. }))
+                || plan.graph.lineage(output.node).any(|node| plan.graph.retention(node).is_some()),
         }
     }
 }

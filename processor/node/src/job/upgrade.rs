@@ -9,7 +9,7 @@ use trift_connectors::{SinkSpec, SourceSpec};
 use trift_dataflow::{NodeId, Outline, Retention};
 use trift_sql::{Plan, PlannedOutput, PlannedSource};
 
-use super::edit::{Base, Fate, Statement};
+use super::edit::{Base, Fate, Statement, destination};
 use crate::catalog::{JobRecord, PartRecord};
 
 const LOST: &str = "its state would be lost";
@@ -20,8 +20,8 @@ pub(super) fn upgrade(base: Base, former: &Plan, (sql, plan): (&str, &Plan)) -> 
     let mut statements = Vec::new();
     for now in holders(plan) {
         let is_written =
-            |topic: &String| topics(former).any(|(_, it)| it == topic) || job.former_topics.contains(topic);
-        let repeats = topics(plan).any(|(node, topic)| node == now.node && is_written(topic));
+            |topic: &String| topics(former).any(|(_, it)| it == *topic) || job.former_topics.contains(topic);
+        let repeats = topics(plan).any(|(node, topic)| node == now.node && is_written(&topic));
         let (fate, harm) = match (&obstacle, named(holders(former), now).is_some()) {
             (Some((label, harm)), _) if *label == now.label => (Fate::Rebuilt, Some(*harm)),
             (Some(_), _) if repeats => (Fate::WrittenAgain, Some("its output would be written again")),
@@ -35,16 +35,22 @@ pub(super) fn upgrade(base: Base, former: &Plan, (sql, plan): (&str, &Plan)) -> 
         statements.push(Statement { name: now.label.clone(), fate, harm });
     }
     for gone in holders(former).filter(|it| named(holders(plan), it).is_none()) {
-        let harm = (is_stateful_code(former, gone.node) || !sql_state(former, gone.node).is_empty()).then_some(LOST);
+        let harm = (is_stateful_code(former, gone.node)
+            || writes_files(former, gone.node)
+            || !sql_state(former, gone.node).is_empty())
+        .then_some(LOST);
         statements.push(Statement { name: gone.label.clone(), fate: Fate::Dropped, harm });
     }
-    let goes_on = |topic: &&String| obstacle.is_none() && topics(plan).any(|(_, it)| it == *topic);
-    job.former_topics.extend(topics(former).map(|(_, topic)| topic).filter(|topic| !goes_on(topic)).cloned());
+    let goes_on = |topic: &String| obstacle.is_none() && topics(plan).any(|(_, it)| it == *topic);
+    job.former_topics.extend(topics(former).map(|(_, topic)| topic).filter(|topic| !goes_on(topic)));
 
     let outputs = plan.outputs.iter().map(|output| output.label.clone()).collect();
     match job.parts.as_mut_slice() {
         [part] if obstacle.is_none() => {
             part.retired.extend(&stateful(former) - &stateful(plan));
+            let gone =
+                former.outputs.iter().filter(|it| writes_files(former, it.node) && named(holders(plan), it).is_none());
+            part.retired.extend(gone.map(|it| former.graph.operator_id(it.node).0));
             (part.sql, part.outputs, part.revision) = (sql.into(), outputs, part.revision + 1);
         }
         _ => job.parts = vec![PartRecord::new(sql, outputs, job.shards)],
@@ -72,7 +78,10 @@ fn obstacle(job: &JobRecord, former: &Plan, plan: &Plan) -> Option<(String, &'st
                 Some("it has no name by which to find its state, so the job would start anew")
             }
             Some(was)
-                if own.is_empty() && sql_state(former, was.node).is_empty() && !is_stateful_code(plan, now.node) =>
+                if own.is_empty()
+                    && sql_state(former, was.node).is_empty()
+                    && !writes_files(former, was.node)
+                    && !is_stateful_code(plan, now.node) =>
             {
                 None
             }
@@ -154,8 +163,11 @@ fn sql_state(plan: &Plan, end: NodeId) -> BTreeSet<(u32, String)> {
     nodes.iter().copied().filter(is_state).map(described).collect()
 }
 
-fn topics(plan: &Plan) -> impl Iterator<Item = (NodeId, &String)> {
-    plan.sinks
-        .iter()
-        .filter_map(|sink| if let SinkSpec::Topic { topic, .. } = &sink.spec { Some((sink.node, topic)) } else { None })
+fn topics(plan: &Plan) -> impl Iterator<Item = (NodeId, String)> {
+    plan.sinks.iter().filter_map(|sink| Some((sink.node, destination(&sink.spec)?)))
+}
+
+/// Rows wait for their files in state, by their columns.
+fn writes_files(plan: &Plan, node: NodeId) -> bool {
+    plan.sinks.iter().any(|sink| sink.node == node && matches!(sink.spec, SinkSpec::Files { .. }))
 }

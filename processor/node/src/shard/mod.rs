@@ -5,6 +5,7 @@
 
 pub(crate) mod changelog;
 mod dead_letters;
+mod file_sink;
 mod meter;
 mod outbox;
 mod records;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use trift_client::Transaction;
 use trift_connectors::{Encoder, RecordMetadata, SinkSpec, WrittenMetadata, print_lines};
-use trift_dataflow::{Batch, Changes, Graph, NodeId, RejectKind, Shard};
+use trift_dataflow::{Batch, Changes, Graph, Keyspace, NodeId, RejectKind, Shard, Store};
 
 use super::dead_letters::{DeadLetters, Letter, Origin};
+use super::file_sink::FileSink;
 use super::records::{Metadata, RECORD_OVERHEAD_BYTES, Records, TimestampBounds};
 use super::shuffle::ShuffleOutput;
 use super::{BatchLimits, ShardContext};
@@ -36,6 +37,7 @@ enum Sink {
         standard_error: bool,
         text: Vec<u8>,
     },
+    Files(Box<FileSink>),
     Discard,
 }
 
@@ -66,7 +68,11 @@ impl Outbox {
                     Sink::Print { prefix: prefix.clone(), standard_error: *standard_error, text: Vec::new() }
                 }
                 SinkSpec::Discard => Sink::Discard,
-                SinkSpec::Files { .. } | SinkSpec::Results => {
+                SinkSpec::Files { path, layout, rolling, .. } => {
+                    let keyspace = Keyspace::of_shard(context.plan.graph.operator_id(planned.node));
+                    Sink::Files(FileSink::open(keyspace, path, layout, *rolling, &**context.store())?.into())
+                }
+                SinkSpec::Results => {
                     bail!("{}: only `trift run` can write this", planned.position)
                 }
             };
@@ -92,7 +98,7 @@ impl Outbox {
             })?;
         }
         for (node, batch) in &effects.outputs {
-            let mut refused = self.write(*node, batch);
+            let mut refused = self.write(*node, batch)?;
             // Each letter copies the record, which may have given any number of rows.
             refused.dedup_by(|(a, _), (b, _)| batch.origin(*a).is_some_and(|origin| Some(origin) == batch.origin(*b)));
             for (row, reason) in refused {
@@ -112,7 +118,7 @@ impl Outbox {
     }
 
     /// Gives the rows that the sink cannot take. One record over the broker's limit would abort its step for ever.
-    fn write(&mut self, node: NodeId, batch: &Batch) -> Vec<(usize, String)> {
+    fn write(&mut self, node: NodeId, batch: &Batch) -> Result<Vec<(usize, String)>> {
         let mut refused = Vec::new();
         match self.sinks.iter_mut().find(|(sink, _)| *sink == node).map(|(_, sink)| sink) {
             Some(Sink::Topic { topic, encoder, metadata, max_record_bytes, timestamps, records }) => {
@@ -135,19 +141,42 @@ impl Outbox {
                 refused.append(&mut encoder.take_refused());
             }
             Some(Sink::Print { prefix, text, .. }) => print_lines(batch, prefix.as_deref(), text),
+            Some(Sink::Files(files)) => refused = files.write(batch)?,
             Some(Sink::Discard) | None => {}
         }
-        refused
+        Ok(refused)
     }
 
-    pub(super) fn checkpoint(&self, changes: &mut Changes) {
+    fn file_sinks(&mut self) -> impl Iterator<Item = &mut FileSink> {
+        self.sinks
+            .iter_mut()
+            .filter_map(|(_, sink)| if let Sink::Files(files) = sink { Some(&mut **files) } else { None })
+    }
+
+    pub(super) fn checkpoint(&mut self, changes: &mut Changes, must_roll: bool) -> Result<()> {
         self.dead_letters.checkpoint(changes);
+        self.file_sinks().try_for_each(|files| files.checkpoint(changes, must_roll))
+    }
+
+    /// After a commit. Gives the deletions of the rows that are now in files.
+    pub(super) fn publish_files(&mut self, store: &dyn Store) -> Result<Changes> {
+        let mut deletions = Changes::default();
+        for files in self.file_sinks() {
+            files.publish(store, false)?;
+            files.forget_published(&mut deletions);
+        }
+        Ok(deletions)
+    }
+
+    pub(super) fn has_rows_for_files(&mut self) -> bool {
+        self.file_sinks().any(|files| files.has_waiting_rows())
     }
 
     pub(super) fn bytes(&self) -> usize {
         let of_sink = |(_, sink): &(NodeId, Sink)| match sink {
             Sink::Topic { records, .. } => records.memory_bytes(),
             Sink::Print { text, .. } => text.len(),
+            Sink::Files(files) => files.bytes(),
             Sink::Discard => 0,
         };
         self.sinks.iter().map(of_sink).sum::<usize>() + self.shuffle.bytes() + self.dead_letters.bytes()

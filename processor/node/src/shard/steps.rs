@@ -124,13 +124,15 @@ impl<'a> Steps<'a> {
             let (started, (gate, job)) = (Instant::now(), self.orders());
             let cut = job.as_ref().and_then(|job| job.cut.as_ref());
             let is_sweeping = cut.is_none() && gate != Gate::Frozen;
-            let cut = self.snapshots.follow(context, cut)?;
+            // A snapshot would lack the rows that wait for files. Such a shard is not halted, so the cut begins again.
+            let is_whole = gate != Gate::Frozen || !self.outbox.has_rows_for_files();
+            let cut = self.snapshots.follow(context, cut.filter(|_| is_whole))?;
             let is_congested = self.shard.has_backlog() || context.part.is_congested.load(Ordering::Relaxed);
             let reads_sources = gate == Gate::Open && !is_congested;
             let mut step = Step::default();
             if gate != Gate::Frozen {
                 step = self.read(reads_sources, stop)?;
-                step.has_committed = self.finish_step(reads_sources)?;
+                step.has_committed = self.finish_step(reads_sources, gate != Gate::Open)?;
             }
             let source_time = self.source_time();
             self.meter.publish(context, (&mut self.shard, &self.sources), source_time, is_congested);
@@ -143,7 +145,7 @@ impl<'a> Steps<'a> {
                 (status.phase, status.positions, status.cut) = (Phase::Running, positions, cut);
                 (status.busy, status.is_behind) = (has_more_to_fire || has_unread, step.is_behind);
                 status.has_backlog = self.shard.has_backlog();
-                (status.is_halted, status.lull) = (gate != Gate::Open, lull);
+                (status.is_halted, status.lull) = (gate != Gate::Open && is_whole, lull);
                 status.error.take_if(|_| (step.has_committed && step.records > 0) || self.opened.elapsed() > PROBATION);
                 status.shuffle_position = shuffle.map_or(0, ShuffleInput::position);
                 status.shuffle_resume_offset = shuffle.map_or(0, ShuffleInput::stored_resume_offset);
@@ -253,7 +255,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Commits the step, unless it did nothing.
-    fn finish_step(&mut self, reads_sources: bool) -> Result<bool> {
+    fn finish_step(&mut self, reads_sources: bool, is_halted: bool) -> Result<bool> {
         let (now, source_time) = (self.opened.elapsed(), self.source_time());
         let mut progress: Vec<_> = self.sources.iter_mut().map(|source| source.input.progress(source_time)).collect();
         if let Some(idle) = &mut self.idle_advance {
@@ -280,7 +282,7 @@ impl<'a> Steps<'a> {
         }
         self.sources.iter_mut().for_each(|source| source.input.checkpoint(&mut changes));
         self.shuffle.iter_mut().for_each(|shuffle| shuffle.checkpoint(&mut changes));
-        self.outbox.checkpoint(&mut changes);
+        self.outbox.checkpoint(&mut changes, is_halted)?;
         if changes.is_empty() && self.outbox.is_empty() {
             return Ok(false);
         }
@@ -289,6 +291,11 @@ impl<'a> Steps<'a> {
         self.shard.limit_caches(self.context.node.memory.share().operator_caches);
         self.outbox.committed();
         self.write_time = self.opened.elapsed() - now;
+        let deletions = self.outbox.publish_files(&**self.context.store())?;
+        if !deletions.is_empty() {
+            crash::point("published");
+            self.commit(&deletions)?;
+        }
         Ok(true)
     }
 

@@ -211,6 +211,7 @@ fn description(part: &PartEvidence, node: NodeId, outline: &Outline<'_>) -> Stri
         Outline::View(name) => format!("keeps view {name}"),
         Outline::Sink => match plan.sinks.iter().find(|sink| sink.node == node).map(|sink| &sink.spec) {
             Some(SinkSpec::Topic { topic, .. }) => format!("writes {topic}"),
+            Some(SinkSpec::Files { path, .. }) => format!("writes {}", path.display()),
             Some(SinkSpec::Print { .. }) => "prints rows".into(),
             _ => "discards rows".into(),
         },

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 
-use trift_connectors::{Format, KafkaClientSpec, SourceSpec};
+use trift_connectors::{Format, KafkaClientSpec, SinkSpec, SourceSpec};
 
 use super::source::needed_columns;
 use super::{Destination, Output};
@@ -42,6 +42,10 @@ impl Fingerprints {
             Destination::Operator(operator) => return self.operator(operator, &rows.relation, digest.finish()),
             Destination::Table { table, filled, .. } => {
                 (&table.name, filled, table.is_upsert(), &table.primary_key).hash(digest);
+                // Rows wait in state for files of this kind.
+                if let Ok(SinkSpec::Files { layout, .. }) = table.sink_spec(self.target, false) {
+                    format!("{} {:?}", layout.value.format.name(), layout.metadata).hash(digest);
+                }
                 for column in table.written_columns().into_iter().map(|column| &table.columns[column]) {
                     (&column.name, &column.ty, column.not_null).hash(digest);
                 }
@@ -139,6 +143,7 @@ impl Fingerprints {
         if let Ok(SourceSpec::Files { options, .. }) = &mut spec {
             // A column that nothing reads may come and go.
             options.columns = Default::default();
+            options.watch = options.watch.map(|_| Default::default());
         }
         format!("{spec:?}").hash(digest);
     }

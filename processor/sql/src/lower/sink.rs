@@ -73,8 +73,10 @@ impl Lowering {
         }
         let key =
             table.primary_key.iter().filter_map(|part| written.iter().position(|column| column == part)).collect();
+        // A bounded run writes only final rows, for which it needs the retractions.
+        let is_upsert = table.is_upsert() && self.target == crate::plan::Target::Cluster;
         let node = self.add_as(&self.statement.clone(), self.position, |graph, label| {
-            if table.is_upsert() { graph.upsert_sink(label, rows, key) } else { graph.sink(label, rows) }
+            if is_upsert { graph.upsert_sink(label, rows, key) } else { graph.sink(label, rows) }
         })?;
         self.sinks.push(PlannedSink { node, table: table.name.clone(), position: self.position, spec });
         Ok(node)

@@ -76,6 +76,7 @@ pub(crate) struct CreateTable {
     pub(crate) columns: Vec<ColumnDefinition>,
     pub(crate) watermark: Option<(Name, Syntax)>,
     pub(crate) primary_key: Vec<Name>,
+    pub(crate) partitioned_by: Vec<Name>,
     pub(crate) options: Vec<Property>,
     pub(crate) query: Option<Query>,
 }

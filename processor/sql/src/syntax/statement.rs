@@ -121,6 +121,7 @@ impl Cursor<'_, '_> {
             columns: Vec::new(),
             watermark: None,
             primary_key: Vec::new(),
+            partitioned_by: Vec::new(),
             options: Vec::new(),
             query: None,
         };
@@ -128,7 +129,10 @@ impl Cursor<'_, '_> {
             self.bracketed(|cursor| cursor.list(|cursor| cursor.table_element(&mut table)))?;
         }
         self.skip_comment()?;
-        self.refuse(&["PARTITIONED BY", "DISTRIBUTED"])?;
+        self.refuse(&["DISTRIBUTED"])?;
+        if self.accept("PARTITIONED BY") {
+            table.partitioned_by = self.names()?;
+        }
         if self.accept("WITH") {
             table.options = self.bracketed(|cursor| cursor.list(Self::property))?;
         }

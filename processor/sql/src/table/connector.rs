@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use trift_connectors::{FileOptions, Format, Generator, GeneratorSpec, RecordMetadata, SinkSpec, SourceSpec};
+use trift_connectors::{FileOptions, Format, Generator, GeneratorSpec, RecordMetadata, Rolling, SinkSpec, SourceSpec};
 
 use super::avro::check_writable;
 use super::datagen::Datagen;
-use super::files::{file_options, only_for_reading};
+use super::files::{file_options, only_for_reading, partitions, rolling};
 use super::kafka::Kafka;
 use super::layout::{Layout, named, take_part};
 use super::metadata::check_offered;
@@ -14,13 +14,14 @@ use super::options::Options;
 use super::{Column, Origin, Table, physical_columns};
 use crate::error::{Notices, Result};
 use crate::plan::Target;
+use crate::syntax::Name;
 
 const CONNECTORS: [&str; 6] = ["kafka", "upsert-kafka", "filesystem", "datagen", "print", "blackhole"];
 
 #[derive(Debug)]
 pub(super) enum Connector {
     Kafka(Kafka),
-    Files { path: PathBuf, layout: Layout, options: FileOptions },
+    Files { path: PathBuf, layout: Layout, options: FileOptions, rolling: Rolling },
     Datagen(Datagen),
     Print { prefix: Option<String>, standard_error: bool },
     Blackhole,
@@ -30,10 +31,13 @@ impl Connector {
     pub(super) fn new(
         options: &mut Options,
         columns: &[Column],
-        primary_key: &[usize],
+        (primary_key, partitioned_by): (&[usize], &[Name]),
         notices: &mut Notices,
     ) -> Result<Self> {
         let name = options.choice("connector", &CONNECTORS)?.ok_or_else(|| options.missing("connector"))?;
+        if let Some(first) = partitioned_by.first().filter(|_| name != "filesystem") {
+            return Err(first.position.error("PARTITIONED BY is not supported, other than on a filesystem table"));
+        }
         let connector = match (name, primary_key) {
             ("kafka", _) => Self::Kafka(Kafka::new(options, columns, None, notices)?),
             ("upsert-kafka", []) => {
@@ -42,14 +46,16 @@ impl Connector {
             ("upsert-kafka", key) => Self::Kafka(Kafka::new(options, columns, Some(key), notices)?),
             ("filesystem", _) => {
                 let path = path(options)?;
-                let value = take_part(options, "", columns, named(columns, &physical_columns(columns)), notices)?;
+                let (partitions, mut stored) = (partitions(columns, partitioned_by)?, physical_columns(columns));
+                stored.retain(|column| !partitions.contains(column));
+                let value = take_part(options, "", columns, named(columns, &stored), notices)?;
                 let value = value.ok_or_else(|| options.missing("format"))?;
                 if let Format::Avro(_) = value.format {
                     let format = value.format.name();
                     return Err(options.table.error(format!("{format} is not supported in files, only in topics")));
                 }
-                let options = file_options(options, columns, &value)?;
-                Self::Files { path, layout: Layout { key: None, value, upsert: false }, options }
+                let (rolling, options) = (rolling(options)?, file_options(options, columns, &value)?);
+                Self::Files { path, layout: Layout { key: None, value, upsert: false, partitions }, options, rolling }
             }
             ("datagen", _) => Self::Datagen(Datagen::new(options, columns)?),
             ("print", _) => Self::Print {
@@ -83,6 +89,7 @@ fn path(options: &mut Options) -> Result<PathBuf> {
     let path = match given.text.split_once("://") {
         None => given.text.strip_prefix("file:").unwrap_or(&given.text),
         Some(("file", path)) => path,
+        Some(("s3" | "s3a", rest)) => return Ok(format!("s3://{rest}").into()),
         Some((scheme, _)) => return Err(given.position.unsupported(format!("the file system `{scheme:.16}`"))),
     };
     if path.is_empty() { Err(given.position.error("`path` is empty")) } else { Ok(path.into()) }
@@ -108,14 +115,25 @@ impl Table {
     pub(crate) fn source_spec(&self, target: Target, columns: &[usize]) -> Result<SourceSpec, String> {
         let name = &self.name;
         match &self.connector {
-            Connector::Kafka(_) if target != Target::Cluster => Err(self.needs_a_broker()),
-            Connector::Kafka(Kafka { topics, start, layout, client }) => Ok(SourceSpec::Topics {
+            Connector::Kafka(kafka) if target != Target::Cluster && kafka.has_avro() => Err(self.needs_a_registry()),
+            Connector::Kafka(Kafka { end: None, .. }) if target != Target::Cluster => Err(format!(
+                "`{name}` is a topic, which never ends, and `trift run` needs bounded input: set 'scan.bounded.mode' = \
+                 'latest-offset', or deploy the script, as with `trift dev`"
+            )),
+            Connector::Kafka(Kafka { end: Some(_), .. }) if target == Target::Cluster => {
+                Err(format!("'scan.bounded.mode' on `{name}` is not supported in a deployed job: use `trift run`"))
+            }
+            Connector::Files { options: FileOptions { watch: Some(_), .. }, .. } if target != Target::Cluster => Err(
+                format!("`{name}` never ends, and `trift run` needs bounded input: remove 'source.monitor-interval'"),
+            ),
+            Connector::Kafka(Kafka { topics, start, end, layout, client }) => Ok(SourceSpec::Topics {
+                end: end.clone(),
                 topics: topics.clone(),
                 start: start.clone(),
                 layout: layout.of_columns(self, columns),
                 client: client.clone(),
             }),
-            Connector::Files { path, layout, options } => Ok(SourceSpec::Files {
+            Connector::Files { path, layout, options, .. } => Ok(SourceSpec::Files {
                 path: path.clone(),
                 layout: layout.of_columns(self, columns),
                 options: options.clone(),
@@ -158,17 +176,22 @@ impl Table {
             }
         }
         match &self.connector {
-            Connector::Files { .. } if target == Target::Cluster => Err(format!(
-                "a deployed job cannot write the filesystem table `{name}`: write to a topic, or use `trift run`"
-            )),
-            Connector::Files { path, layout, options } => {
+            Connector::Files { .. } if overwrite && target == Target::Cluster => {
+                Err("INSERT OVERWRITE is not supported in a deployed job, which never ends: use INSERT INTO".into())
+            }
+            Connector::Files { path, layout, options, rolling } => {
                 if let Some(key) = only_for_reading(options) {
                     return Err(format!("writing with '{key}' is not supported: it only says how to read a file"));
                 }
-                Ok(SinkSpec::Files { path: path.clone(), layout: layout.of_columns(self, &columns), overwrite })
+                Ok(SinkSpec::Files {
+                    path: path.clone(),
+                    layout: layout.of_columns(self, &columns),
+                    overwrite,
+                    rolling: *rolling,
+                })
             }
             _ if overwrite => Err("INSERT OVERWRITE is not supported, other than into a filesystem table".into()),
-            Connector::Kafka(_) if target != Target::Cluster => Err(self.needs_a_broker()),
+            Connector::Kafka(kafka) if target != Target::Cluster && kafka.has_avro() => Err(self.needs_a_registry()),
             Connector::Kafka(Kafka { topics, layout, client, .. }) => match topics.as_slice() {
                 [topic] => Ok(SinkSpec::Topic {
                     topic: topic.clone(),
@@ -185,13 +208,10 @@ impl Table {
         }
     }
 
-    fn needs_a_broker(&self) -> String {
-        let (name, remedy) = (&self.name, "deploy the script, as with `trift dev`");
-        match self.connector.value_format() {
-            Some(format @ Format::Avro(_)) => {
-                format!("`{name}` is {}, and `trift run` has no broker and no registry: {remedy}", format.name())
-            }
-            _ => format!("`{name}` is a Kafka table, and `trift run` has no broker: {remedy}"),
-        }
+    fn needs_a_registry(&self) -> String {
+        format!(
+            "`{}` is Avro, and `trift run` has no schema registry: deploy the script, as with `trift dev`",
+            self.name
+        )
     }
 }

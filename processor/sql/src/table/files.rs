@@ -1,13 +1,58 @@
-//! The options of a `filesystem` table that say how its files were saved. Flink has none of them.
+//! The options of a `filesystem` table. Flink has none of those that say how its files were saved.
+
+use std::time::Duration;
 
 use arrow::datatypes::Field;
-use trift_connectors::{CsvFileOptions, DateOrder, FileOptions, Format, RecordPart, TextEncoding, Totals};
+use trift_connectors::{CsvFileOptions, DateOrder, FileOptions, Format, RecordPart, Rolling, TextEncoding, Totals};
 
-use super::Column;
-use super::options::Options;
+use super::options::{Options, parse_duration};
+use super::{Column, find_column, physical_columns};
 use crate::error::Result;
+use crate::syntax::Name;
+use crate::types::SqlType;
 
 const MAX_SKIPPED_ROWS: u32 = 10_000;
+/// A shard writes its files between two steps, so larger ones would hold it up for long.
+const MAX_ROLLED_BYTES: u64 = 1 << 30;
+const MIN_WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) fn partitions(columns: &[Column], names: &[Name]) -> Result<Vec<usize>> {
+    let mut found = Vec::new();
+    for Name { text, position } in names {
+        let place = find_column(columns, text, *position)?;
+        let (column, is_last) = (&columns[place], found.len() + 1 == physical_columns(columns).len());
+        if !column.is_physical() || found.contains(&place) || is_last {
+            return Err(position.error("PARTITIONED BY lists physical columns, each once, and not all of them"));
+        } else if column.ty.arrow().is_nested() || column.ty == SqlType::Bytes {
+            return Err(position.unsupported(format!("PARTITIONED BY a column of {}", column.ty)));
+        } else if text.starts_with(['.', '_']) {
+            return Err(position.error("a folder whose name starts with `.` or `_` is never read: rename the column"));
+        }
+        found.push(place);
+    }
+    Ok(found)
+}
+
+fn duration(options: &mut Options, key: &str) -> Result<Option<Duration>> {
+    options.take(key).map(|value| parse_duration(key, &value)).transpose()
+}
+
+pub(super) fn rolling(options: &mut Options) -> Result<Rolling> {
+    let bytes = options.take("sink.rolling-policy.file-size").map(|size| {
+        let text = size.text.trim().to_lowercase();
+        let (number, unit) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+        let shift =
+            ["", "k", "m", "g"].iter().position(|it| *it == unit.trim().trim_end_matches('b')).map(|power| 10 * power);
+        let bytes = number.parse::<u32>().ok().zip(shift).map(|(number, shift)| u64::from(number) << shift);
+        let rule = "`sink.rolling-policy.file-size` takes a size of up to '1GB', such as '128MB'";
+        bytes.filter(|bytes| *bytes <= MAX_ROLLED_BYTES).ok_or_else(|| size.position.error(rule))
+    });
+    let interval = duration(options, "sink.rolling-policy.rollover-interval")?;
+    Ok(Rolling {
+        bytes: bytes.transpose()?.unwrap_or(128 << 20),
+        interval: interval.unwrap_or(Duration::from_secs(60)),
+    })
+}
 
 /// `options` has had the format's own taken.
 pub(super) fn file_options(options: &mut Options, columns: &[Column], part: &RecordPart) -> Result<FileOptions> {
@@ -19,6 +64,7 @@ pub(super) fn file_options(options: &mut Options, columns: &[Column], part: &Rec
     Ok(FileOptions {
         columns: part.fields.iter().map(field).collect(),
         encoding: encoding.transpose()?,
+        watch: duration(options, "source.monitor-interval")?.map(|interval| interval.max(MIN_WATCH_INTERVAL)),
         exact_keys: matches!(part.format, Format::Json(_)) && options.flag("json.exact-keys")?,
         csv: if matches!(part.format, Format::Csv(_)) { csv(options)? } else { CsvFileOptions::default() },
     })

@@ -1,6 +1,6 @@
 //! The options of `kafka` and `upsert-kafka`.
 
-use trift_connectors::{KafkaClientSpec, StartAt};
+use trift_connectors::{Format, KafkaClientSpec, StartAt};
 
 use super::layout::{Layout, named, take_part};
 use super::options::Options;
@@ -14,6 +14,7 @@ const MAX_TOPIC_NAME_BYTES: usize = 249;
 pub(super) struct Kafka {
     pub(super) topics: Vec<String>,
     pub(super) start: StartAt,
+    pub(super) end: Option<StartAt>,
     pub(super) layout: Layout,
     pub(super) client: KafkaClientSpec,
 }
@@ -32,15 +33,17 @@ impl Kafka {
             error.message += ". A job connects as its processor does, by --kafka-security";
             error
         })?;
-        options.choice("scan.bounded.mode", &["unbounded"])?;
         options.choice("sink.partitioner", &["default"])?;
         if let Some(timeout) = options.take("scan.watermark.idle-timeout") {
             let remedy = "SET 'table.exec.source.idle-timeout' for the whole job";
             return Err(timeout.position.error(format!("`scan.watermark.idle-timeout` is not supported: {remedy}")));
         }
+        let (topics, mut group) = (topics(options)?, None);
+        let start = upsert_key.is_none().then(|| bound(options, ("startup", "earliest-offset"), &mut group));
         let kafka = Self {
-            topics: topics(options)?,
-            start: if upsert_key.is_some() { StartAt::Earliest } else { start(options)? },
+            topics,
+            start: start.transpose()?.flatten().unwrap_or(StartAt::Earliest),
+            end: bound(options, ("bounded", "unbounded"), &mut group)?,
             layout: layout(options, columns, upsert_key, notices)?,
             client: KafkaClientSpec {
                 servers: options.take("properties.bootstrap.servers").map(|servers| servers.text),
@@ -50,6 +53,10 @@ impl Kafka {
         options.ignore("properties.group.id", notices);
         options.ignore("properties.auto.offset.reset", notices);
         Ok(kafka)
+    }
+
+    pub(super) fn has_avro(&self) -> bool {
+        self.layout.key.iter().chain([&self.layout.value]).any(|part| matches!(part.format, Format::Avro(_)))
     }
 }
 
@@ -76,26 +83,33 @@ fn topics(options: &mut Options) -> Result<Vec<String>> {
     Ok(topics)
 }
 
-fn start(options: &mut Options) -> Result<StartAt> {
-    let modes = ["earliest-offset", "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
-    Ok(match options.choice("scan.startup.mode", &modes)? {
+/// The options `scan.{kind}.*`, or `None` for the `usual` mode. Both kinds share the `group`.
+fn bound(
+    options: &mut Options,
+    (kind, usual): (&str, &'static str),
+    group: &mut Option<String>,
+) -> Result<Option<StartAt>> {
+    let modes = [usual, "latest-offset", "group-offsets", "timestamp", "specific-offsets"];
+    Ok(Some(match options.choice(&format!("scan.{kind}.mode"), &modes)? {
         Some("latest-offset") => StartAt::Latest,
         Some("group-offsets") => {
             options.choice("properties.auto.offset.reset", &["earliest"])?;
-            StartAt::GroupOffsets(options.require("properties.group.id")?.text)
+            let name = group.take().map_or_else(|| options.require("properties.group.id").map(|name| name.text), Ok)?;
+            StartAt::GroupOffsets(group.insert(name).clone())
         }
         Some("timestamp") => {
-            let key = "scan.startup.timestamp-millis";
+            let key = &format!("scan.{kind}.timestamp-millis");
             StartAt::TimestampMs(options.number(key, 0..=i64::MAX)?.ok_or_else(|| options.missing(key))?)
         }
         Some("specific-offsets") => {
-            let list = options.require("scan.startup.specific-offsets")?;
+            let key = &format!("scan.{kind}.specific-offsets");
+            let list = options.require(key)?;
             let offsets = list.text.split(';').map(partition_and_offset).collect::<Option<_>>();
-            let form = "`scan.startup.specific-offsets` has the form 'partition:0,offset:42;partition:1,offset:300'";
+            let form = format!("`{key}` has the form 'partition:0,offset:42;partition:1,offset:300'");
             StartAt::Offsets(offsets.ok_or_else(|| list.position.error(form))?)
         }
-        _ => StartAt::Earliest,
-    })
+        _ => return Ok(None),
+    }))
 }
 
 fn partition_and_offset(pair: &str) -> Option<(i32, i64)> {
@@ -133,11 +147,13 @@ fn layout(
         value => value,
     };
     let value = value.ok_or_else(|| options.missing(if upsert_key.is_some() { "value.format" } else { "format" }))?;
-    if upsert_key.is_some() && value.format.is_debezium() {
+    if value.format == Format::Parquet {
+        return Err(options.table.error("parquet is not supported in topics, only in files"));
+    } else if upsert_key.is_some() && value.format.is_debezium() {
         let format = value.format.name();
         return Err(options.table.error(format!("{format} carries its own changes: use the connector 'kafka'")));
     }
-    Ok(Layout { key, value, upsert: upsert_key.is_some() })
+    Ok(Layout { key, value, upsert: upsert_key.is_some(), partitions: Vec::new() })
 }
 
 fn listed_key_fields(options: &mut Options, columns: &[Column]) -> Result<Vec<usize>> {

@@ -1,6 +1,9 @@
 //! Formats, and which columns go in a record's key and value.
 
-use trift_connectors::{DebeziumOptions, Format, JsonOptions, RawOptions, RecordLayout, RecordPart, TimestampUnits};
+use trift_connectors::{
+    DebeziumOptions, FileProperty, Format, JsonOptions, RawOptions, RecordLayout, RecordMetadata, RecordPart,
+    TimestampUnits,
+};
 
 use super::avro::avro;
 use super::csv::csv;
@@ -10,8 +13,9 @@ use super::{Column, Origin, Table};
 use crate::error::{Notices, Result};
 use crate::types::SqlType;
 
-/// A key can have any but Debezium's.
-const FORMATS: [&str; 6] = ["json", "csv", "raw", "avro-confluent", "debezium-json", "debezium-avro-confluent"];
+/// A key can have the first four.
+const FORMATS: [&str; 7] =
+    ["json", "csv", "raw", "avro-confluent", "debezium-json", "debezium-avro-confluent", "parquet"];
 
 /// Its fields count the table's columns, until [`Layout::of_columns`] narrows it.
 #[derive(Debug)]
@@ -19,6 +23,8 @@ pub(super) struct Layout {
     pub(super) key: Option<RecordPart>,
     pub(super) value: RecordPart,
     pub(super) upsert: bool,
+    /// The columns of `PARTITIONED BY`.
+    pub(super) partitions: Vec<usize>,
 }
 
 impl Layout {
@@ -32,7 +38,10 @@ impl Layout {
         };
         let metadata = columns.iter().enumerate().filter_map(|(index, &column)| match table.columns[column].origin {
             Origin::Metadata { key, .. } => Some((index, key)),
-            _ => None,
+            _ => Some((
+                index,
+                RecordMetadata::File(FileProperty::Partition(self.partitions.iter().position(|it| *it == column)?)),
+            )),
         });
         RecordLayout {
             schema: table.delivered_schema(columns),
@@ -85,10 +94,11 @@ pub(super) fn take_part(
         }),
         "csv" => Format::Csv(csv(options, &prefix, &encoded, fields.iter().map(|(_, name)| name.clone()).collect())?),
         "avro-confluent" | "debezium-avro-confluent" => Format::Avro(avro(options, (name, &prefix), columns, &fields)?),
+        "parquet" => Format::Parquet,
         _ => raw(options, &prefix, &encoded)?,
     };
     let units = match format {
-        Format::Raw(_) => TimestampUnits::default(),
+        Format::Raw(_) | Format::Parquet => TimestampUnits::default(),
         _ => timestamp_units(options, &prefix, columns, &fields)?,
     };
     Ok(Some(RecordPart { format, fields, units }))

@@ -100,7 +100,7 @@ impl Table {
             primary_key.push(index);
         }
         let mut options = Options::new(definition.options, position)?;
-        let connector = Connector::new(&mut options, &columns, &primary_key, notices)?;
+        let connector = Connector::new(&mut options, &columns, (&primary_key, &definition.partitioned_by), notices)?;
         options.finish(notices)?;
         Ok(Self { name, position, columns, watermark, primary_key, connector })
     }

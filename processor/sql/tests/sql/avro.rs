@@ -42,7 +42,7 @@ fn what_avro_cannot_do_is_refused_in_place() {
     let file = "^CREATE TABLE u (a INT) WITH ('connector' = 'filesystem', 'path' = 'a', 'format' = 'avro-confluent')";
     assert_refused(file, LocalBatch, "avro-confluent is not supported in files");
     let run = format!("CREATE TABLE u (a INT) WITH ({AVRO}); ^INSERT INTO u VALUES (1)");
-    assert_refused(&run, LocalBatch, "is avro-confluent, and `trift run` has no broker");
+    assert_refused(&run, LocalBatch, "is Avro, and `trift run` has no schema registry");
 }
 
 #[test]

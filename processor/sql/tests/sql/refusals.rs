@@ -129,7 +129,10 @@ fn tables_are_checked_when_they_are_created() {
          ^CREATE TABLE u (a INT) WITH ('connector' = 'kafka', 'topic' = 'a') => needs the option `format`
          ^CREATE TABLE u (a INT) WITH ('connector' = 'upsert-kafka') => needs a PRIMARY KEY
          ^CREATE TABLE u (a INT, b INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = 'raw') => exactly one
-         CREATE TABLE u (a INT) WITH ('connector' = 'filesystem', 'path' = ^'s3://b') => the file system `s3`
+         CREATE TABLE u (a INT) WITH ('connector' = 'filesystem', 'path' = ^'hdfs://b') => the file system `hdfs`
+         CREATE TABLE u (a INT, b INT) PARTITIONED BY (^a) WITH ('connector' = 'print') => other than on a filesystem table
+         CREATE TABLE u (a INT) PARTITIONED BY (^a) WITH ('connector' = 'filesystem', 'path' = 'p') => not all of them
+         ^CREATE TABLE u (a INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = 'parquet') => only in files
          CREATE TABLE u (a INT) WITH ('connector' = 'datagen', ^'fields.b.max' = '1') => `fields.a.max`?
          CREATE TABLE u (a INT) WITH ('connector' = 'datagen', 'fields.a.min' = '2', 'fields.a.max' = ^'1') => less than",
     );
@@ -140,13 +143,12 @@ fn each_target_refuses_what_it_cannot_run() {
     check(
         Cluster,
         "^SELECT id FROM t => a bare SELECT
-         ^INSERT INTO o SELECT id FROM t => cannot write the filesystem table
+         ^INSERT OVERWRITE o SELECT id FROM t => not supported in a deployed job
          ^INSERT INTO k SELECT COUNT(*) FROM t => write to an upsert-kafka table",
     );
     check(
         LocalBatch,
-        "SELECT n FROM ^k => has no broker
-         ^INSERT INTO k SELECT id FROM t => has no broker
+        "SELECT n FROM ^k => set 'scan.bounded.mode'
          CREATE TABLE g (a INT) WITH ('connector' = 'datagen'); SELECT a FROM ^g => set 'number-of-rows'
          CREATE TABLE p (a INT) WITH ('connector' = 'print'); SELECT a FROM ^p => can only be written",
     );

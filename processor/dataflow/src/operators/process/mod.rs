@@ -70,6 +70,8 @@ pub(crate) struct Process<L> {
     received_bytes: usize,
     next_alarm: Option<i64>,
     has_backlog: bool,
+    /// A lookup's table may have been incomplete when the rows at hand were sent.
+    was_loading: bool,
 }
 
 struct Parcel {
@@ -107,6 +109,7 @@ impl<L: Logic + 'static> Process<L> {
             received_bytes: 0,
             next_alarm: None,
             has_backlog: false,
+            was_loading: matches!(timing, Timing::Lookup),
         };
         process.look_ahead()?;
         Ok(Box::new(process))
@@ -138,6 +141,10 @@ impl<L: Logic + 'static> Receiver for Process<L> {
         );
         let is_durable = context.state.backing().is_durable();
         let (mut is_behind, mut taken) = (self.has_backlog && is_durable, 0);
+        if std::mem::replace(&mut self.was_loading, is_loading) {
+            // The table's last rows can come in the step that ends its loading, behind probes that must see them.
+            self.received.sort_by_key(|parcel| logic.may_put_off(parcel.shipment.side));
+        }
         for mut parcel in std::mem::take(&mut self.received) {
             let may_wait = logic.may_put_off(parcel.shipment.side);
             let stamp = self.stamps_rows.then_some(clock_ms);

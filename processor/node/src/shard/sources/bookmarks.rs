@@ -1,7 +1,8 @@
 //! How far a shard has read each part of a source.
 //!
 //! A part's name is a partition's number (4 big-endian bytes) and topic, a file's path, or `rows` for a generator.
-//! The empty name marks that the shard has started, after which the start options no longer apply.
+//! The empty name marks that the shard has started, after which the start options no longer apply. A watched
+//! folder keeps its watermarks there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +27,11 @@ impl Bookmark {
     pub(super) fn at(position: i64) -> Self {
         Self { position, watermark: i64::MIN, lines: 0, topic_id: 0 }
     }
+
+    pub(super) fn encode(self) -> Vec<u8> {
+        let numbers = [self.position, self.watermark, self.lines].map(i64::to_be_bytes);
+        [numbers.as_flattened(), &self.topic_id.to_be_bytes()].concat()
+    }
 }
 
 pub(super) struct Bookmarks {
@@ -48,7 +54,7 @@ impl Bookmarks {
             marks.insert(key[Keyspace::LEN..].to_vec(), mark);
         }
         let mut bookmarks = Self { keyspace, first_start: marks.is_empty(), marks, moved: BTreeSet::new() };
-        bookmarks.set(STARTED, Bookmark::at(0));
+        bookmarks.set(STARTED, bookmarks.get(STARTED).unwrap_or(Bookmark::at(0)));
         Ok(bookmarks)
     }
 
@@ -73,9 +79,7 @@ impl Bookmarks {
 
     pub(super) fn checkpoint(&mut self, changes: &mut Changes) {
         for name in std::mem::take(&mut self.moved) {
-            let Bookmark { position, watermark, lines, topic_id } = self.marks[&name];
-            let numbers = [position, watermark, lines].map(i64::to_be_bytes);
-            changes.write(0, self.keyspace, &name, Some(&[numbers.as_flattened(), &topic_id.to_be_bytes()].concat()));
+            changes.write(0, self.keyspace, &name, Some(&self.marks[&name].encode()));
         }
     }
 }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use trift_connectors::SourceSpec;
 use trift_dataflow::{Changes, Keyspace, Store};
 
-use super::bookmarks::STARTED;
+use super::bookmarks::{Bookmark, STARTED};
 use crate::catalog::Marks;
 use crate::names::reader_of;
 use crate::shard::ShardContext;
@@ -40,7 +40,9 @@ pub(in crate::shard) fn seed_bookmarks(context: &ShardContext, marks: &Marks, ch
                 SourceSpec::Generated(_) => reader_of(source.table.as_bytes(), 0, context.count()),
             };
             if reader == context.index {
-                changes.write(0, Keyspace::of_shard(operator), &name, Some(&STANDARD.decode(value)?));
+                // One former shard's watermarks need not hold for this one's files.
+                let value = if name == STARTED { Bookmark::at(0).encode() } else { STANDARD.decode(value)? };
+                changes.write(0, Keyspace::of_shard(operator), &name, Some(&value));
             }
         }
     }
