@@ -74,7 +74,9 @@ def measure(setting: Setting, name: str, form: Form) -> Iterator[list[str]]:
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir()
     for change, spans in changes.items():
-        expected, plain, cached, report = write_log(log, form, spans), [], [], ""
+        expected, report = write_log(log, form, spans), ""
+        plain: list[float] = []
+        cached: list[float] = []
         for _ in range(setting.size.repeats):
             shutil.rmtree(cache, ignore_errors=True)
             shutil.copytree(kept, cache)

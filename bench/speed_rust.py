@@ -16,8 +16,8 @@ def rust(setting: Setting) -> Iterator[Table | Chart]:
         raise BenchmarkError(f"{program} is missing: build with `--example word_count` too")
     script.write_text(catalog.file_script("word_count", setting.data))
     expected, rows = Answer("word_count", setting.data), []
-    for language, command in {"SQL": [setting.binary, "run", script], "Rust": [program, "run", "word_count"]}.items():
-        runs = sorted(timed(setting, command, setting.data)[0] for _ in range(setting.size.repeats))
+    for language, binary, job in [("SQL", setting.binary, str(script)), ("Rust", program, "word_count")]:
+        runs = sorted(timed(setting, [binary, "run", job], setting.data)[0] for _ in range(setting.size.repeats))
         if wrong := expected.difference(setting.folder / "rows"):
             raise BenchmarkError(f"word count in {language}: {wrong}")
         cost = runs[len(runs) // 2]
