@@ -54,9 +54,7 @@ impl Admission {
                 SourceSpec::Topics { topics, .. } => {
                     topics.iter().try_for_each(|it| check_topic(it)).map_err(refuse)?
                 }
-                SourceSpec::Files { path, .. } if !is_trusted(path) => {
-                    self.check_path(input_root(path), path).map_err(refuse)?
-                }
+                SourceSpec::Files { path, .. } if !is_trusted(path) => self.check_path(path).map_err(refuse)?,
                 SourceSpec::Files { .. } => {}
                 SourceSpec::Generated(spec) => drop(Generator::new(spec, 0).map_err(refuse)?),
             }
@@ -91,9 +89,9 @@ impl Admission {
     }
 
     /// The answer is the same for a path that does not exist, so that it tells nothing of files outside the roots.
-    fn check_path(&self, before_wildcards: &Path, path: &Path) -> Result<(), String> {
+    fn check_path(&self, path: &Path) -> Result<(), String> {
         // A name with a wildcard in it may be a link too.
-        if is_under(&self.file_roots, if path.exists() { path } else { before_wildcards }) && !climbs(path) {
+        if is_under(&self.file_roots, if path.exists() { path } else { input_root(path) }) && !climbs(path) {
             return Ok(());
         }
         Err(format!(

@@ -42,6 +42,17 @@ struct Part {
 }
 
 impl Part {
+    fn new(folder: &Path, name: &str, layout: &RecordLayout) -> io::Result<Self> {
+        let (prefix, mut draft) = (format!(".{name}."), tempfile::Builder::new());
+        draft.prefix(&prefix).suffix(DRAFT_ENDING);
+        let draft = match is_remote(folder) {
+            true => draft.tempfile(),
+            false => draft.permissions(Permissions::from_mode(0o666)).tempfile_in(folder),
+        };
+        let parquet = (layout.value.format == Format::Parquet).then(|| ParquetWriter::new(layout));
+        Ok(Self { draft: draft?.into_temp_path(), bytes: Vec::new(), parquet: parquet.transpose()? })
+    }
+
     fn held_bytes(&self) -> usize {
         self.bytes.len() + self.parquet.as_ref().map_or(0, ParquetWriter::held_bytes)
     }
@@ -98,24 +109,12 @@ impl PartFiles {
         Ok(())
     }
 
-    fn draft(&self) -> io::Result<Part> {
-        let (prefix, mut draft) = (format!(".{}.", self.name), tempfile::Builder::new());
-        draft.prefix(&prefix).suffix(DRAFT_ENDING);
-        let draft = match is_remote(&self.folder) {
-            true => draft.tempfile(),
-            false => draft.permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder),
-        };
-        let parquet = (self.layout.value.format == Format::Parquet).then(|| ParquetWriter::new(&self.layout));
-        Ok(Part { draft: draft?.into_temp_path(), bytes: Vec::new(), parquet: parquet.transpose()? })
-    }
-
     fn change(&mut self, folder: String, change: impl FnOnce(&mut Part) -> io::Result<()>) -> io::Result<()> {
-        let new = (!self.parts.contains_key(&folder)).then(|| self.draft()).transpose()?;
-        let (before, part) = match (self.parts.entry(folder), new) {
-            (Entry::Vacant(vacant), Some(new)) => (0, vacant.insert(new)),
-            (Entry::Occupied(known), _) => (known.get().held_bytes(), known.into_mut()),
-            (Entry::Vacant(_), None) => return Ok(()),
+        let part = match self.parts.entry(folder) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacant) => vacant.insert(Part::new(&self.folder, &self.name, &self.layout)?),
         };
+        let before = part.held_bytes();
         change(part)?;
         if part.bytes.len() >= APPENDED_BYTES {
             part.append()?;

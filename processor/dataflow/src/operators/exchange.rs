@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
-
 use super::keyed::{Halves, Site, Timing};
 use super::keyed_rows::{KeyOf, RowSender};
 use super::spilling::{PARTITIONS, Spill, Spilling, partition_of};
@@ -70,7 +68,8 @@ impl Exchange {
         let by_row = audience.watermarks && matches!(node.operator, Operator::Normalize { .. });
         let rows_by = |key: KeyOf| vec![Box::new(RowSender::new(key, by_row)) as Box<dyn Sender>];
         let by_columns = |key: &[usize]| rows_by(KeyOf::Columns(key.to_vec()));
-        let open = |backing: Backing, schema: SchemaRef, index: usize| -> Result<Option<Halves>> {
+        let open = |index: usize| -> Result<Option<Halves>> {
+            let (backing, schema) = (backing.clone(), node.shape.schema.clone());
             Ok(Some(match &node.operator {
                 Operator::Keyed(keyed) => keyed.open(Site {
                     label: &node.label,
@@ -93,15 +92,14 @@ impl Exchange {
                 _ => return Ok(None),
             }))
         };
-        let Some((senders, mut receiver)) = open(backing.clone(), node.shape.schema.clone(), index)? else {
+        let Some((senders, mut receiver)) = open(index)? else {
             return Ok(None);
         };
         let spill = spill.filter(|_| graph.may_spill(node));
         if let Some(spill) = spill {
             // The others must not take the empty key for theirs, as each would give a global aggregate's row.
             let place = |partition| if partition == partition_of(&[]) { index } else { peers };
-            let opened =
-                (0..PARTITIONS).map(|partition| open(backing.clone(), node.shape.schema.clone(), place(partition)));
+            let opened = (0..PARTITIONS).map(|partition| open(place(partition)));
             let receivers = opened.filter_map(Result::transpose).map(|halves| Ok(halves?.1)).collect::<Result<_>>()?;
             receiver = Box::new(Spilling::new(spill.clone(), receivers, matches!(node.timing(), Timing::Lookup)));
         }
