@@ -7,8 +7,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from server import progress
 
-def append_and_sync(folder: Path, block_bytes: int, blocks: int, pause_s: float = 0) -> list[float]:
+# A disk is calm once no sync of this many seconds has taken longer than that.
+CALM_FOR_S, STALL_S = 5, 0.02
+CALM_TRIES = 36
+
+
+def append_and_sync(folder: Path, block_bytes: int, blocks: int) -> list[float]:
     """Gives the time of each append with its sync."""
     block, times = random.randbytes(block_bytes), []
     with tempfile.NamedTemporaryFile(dir=folder, buffering=0, delete=False) as file:
@@ -17,8 +23,29 @@ def append_and_sync(folder: Path, block_bytes: int, blocks: int, pause_s: float 
             file.write(block)
             os.fdatasync(file.fileno())
             times.append(time.perf_counter() - started)
-            time.sleep(pause_s)
     return times
+
+
+def paced_latencies(folder: Path, block_bytes: int, per_s: int, seconds: float) -> list[float]:
+    """From when each block is due until it is synced. So a stall counts for every block that it holds up."""
+    block, times = random.randbytes(block_bytes), list[float]()
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        started = time.perf_counter()
+        while len(times) < seconds * per_s:
+            time.sleep(max(0, started + len(times) / per_s - time.perf_counter()))
+            due = range(len(times), max(len(times), int((time.perf_counter() - started) * per_s)) + 1)
+            file.write(block * len(due))
+            os.fdatasync(file.fileno())
+            synced = time.perf_counter() - started
+            times += [synced - number / per_s for number in due]
+    return times
+
+
+def wait_until_calm(folder: Path) -> None:
+    """A virtual disk can stall for a minute after gigabytes of files or memory were freed, whoever writes to it."""
+    os.sync()
+    if not any(max(paced_latencies(folder, 1000, 200, CALM_FOR_S)) < STALL_S for _ in range(CALM_TRIES)):
+        progress("The disk keeps stalling, which the latencies will show")
 
 
 def append_rate(parent: Path, total_bytes: int, block_bytes: int, writers: int) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backlog import INPUT, OUTPUT
+from disk import wait_until_calm
 from figures import PERCENTILES, percentiles
 from fleet import UNLIMITED, processors
 from report import Chart, Table
@@ -30,6 +31,8 @@ def latency(setting: Setting) -> Iterator[Table | Chart]:
             source, output = Topic(fleet.servers, INPUT, SHARDS), Topic(fleet.servers, OUTPUT, SHARDS)
             fleet.deploy_word_count(SHARDS)
             fleet.settle(size, owners=1)
+            if size.is_real:
+                wait_until_calm(setting.folder)
             shuffle = source.sibling(".shuffle")
             before = shuffle.stable_offsets()
             rows.append([f"{brokers}, through the job", *measure(source, output, size)])

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import psutil
 
 from brokers import brokers
-from disk import append_and_sync, append_rate
+from disk import append_rate, paced_latencies, wait_until_calm
 from figures import PERCENTILES, percentiles
 from log_latency import BURSTS_PER_S, latencies
 from log_load import IN_FLIGHT, RECORD_BYTES, Load
@@ -84,12 +84,20 @@ def rates(setting: Setting, count: int, records_a_batch: int, partitions: int) -
     ]
 
 
+def log_latency(setting: Setting) -> Table:
+    size = setting.size
+    with subject_of(setting, 1) as subject, subject.topic(1) as topic:
+        if size.is_real:
+            wait_until_calm(setting.folder)
+        rows = [[f"Producer to consumer at {size.records_per_s:,} records/s", *percentiles(latencies(topic, size))]]
+    syncs = paced_latencies(setting.folder, 1000, BURSTS_PER_S, size.latency_s)
+    return Table(
+        "log-latency", ["Path", *PERCENTILES], [*rows, ["The disk: append 1 kB and sync", *percentiles(syncs)]]
+    )
+
+
 def log(setting: Setting) -> Iterator[Table | Chart]:
+    yield log_latency(setting)
     cases = [(1, *shape) for shape in SHAPES] + ([] if setting.given_brokers else [(3, 1000, 3)])
     header = ["Replicas", "Partitions", "Batch", "Disk, MB/s", "CPU s/GB", "Produce, MB/s", "Of the disk's rate"]
     yield Table("log", [*header, "CPU s/GB", "Consume, MB/s", "CPU s/GB"], [rates(setting, *case) for case in cases])
-    size = setting.size
-    with subject_of(setting, 1) as subject, subject.topic(1) as topic:
-        rows = [[f"Producer to consumer at {size.records_per_s:,} records/s", *percentiles(latencies(topic, size))]]
-    syncs = append_and_sync(setting.folder, 1000, round(size.latency_s * BURSTS_PER_S / 4), 1 / BURSTS_PER_S)
-    yield Table("log-latency", ["Path", *PERCENTILES], [*rows, ["The disk: append 1 kB and sync", *percentiles(syncs)]])
