@@ -140,6 +140,11 @@ impl LineReader {
         self.text.file_position()
     }
 
+    /// Whether its text is the file's bytes, and a record's end does not depend on what follows it.
+    pub fn has_plain_lines(&self) -> bool {
+        self.text.is_verbatim && !matches!(self.framing, Framing::Documents { .. })
+    }
+
     fn frame_documents(&mut self) {
         if json::has_documents(&self.ahead, self.line_end) {
             self.framing = Framing::Documents { in_array: self.ahead.trim_ascii_start().starts_with(b"[") };

@@ -18,7 +18,7 @@ pub(super) struct Text {
     decoded: Option<Box<dyn Read + Send>>,
     file: SharedFile,
     is_compressed: bool,
-    is_verbatim: bool,
+    pub(super) is_verbatim: bool,
     /// Of the next byte to be read.
     pub(super) offset: u64,
     /// Why it stopped before its end.

@@ -1,11 +1,12 @@
 //! Cuts files after records that are chosen by their own bytes, so that an edit moves no cut far from it.
 
 use std::io;
-use std::path::PathBuf;
 
 use trift_connectors::{Chunk, LineReader, SourceSpec};
-use trift_sql::Plan;
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::Work;
+use super::outline::{Outline, Span};
 
 /// A chunk's least size, the mean of what follows until a record is chosen, and its greatest size, all in pieces.
 /// Records are hashed only past the least size. The larger that is, the longer cuts take to fall in step after an edit.
@@ -13,44 +14,61 @@ const LEAST: usize = 4;
 const MEAN_REST: usize = 2;
 const MOST: usize = 24;
 
+pub(super) enum Cut {
+    /// The pieces of a chunk that has yet to be named.
+    Read(Vec<Chunk>),
+    Standing(Span),
+}
+
 pub(super) struct Cutter<'a> {
-    plan: &'a Plan,
-    piece_bytes: usize,
-    files: std::slice::Iter<'a, (usize, PathBuf)>,
-    open: Option<(usize, LineReader)>,
-    /// Of the files as they are stored.
-    pub(super) bytes_read: u64,
+    work: &'a Work<'a>,
+    /// For each file.
+    outlines: &'a [Option<Outline>],
+    file: usize,
+    /// Where the file's next chunk starts, or 0 before its first.
+    offset: u64,
+    /// `None` also after a standing chunk.
+    reader: Option<LineReader>,
+    /// Of the earlier files and of this one, as they are stored.
+    bytes_read: (u64, u64),
 }
 
 impl<'a> Cutter<'a> {
-    pub(super) fn new(plan: &'a Plan, files: &'a [(usize, PathBuf)], piece_bytes: usize) -> Self {
-        Self { plan, piece_bytes, files: files.iter(), open: None, bytes_read: 0 }
+    pub(super) fn new(work: &'a Work<'a>, outlines: &'a [Option<Outline>]) -> Self {
+        Self { work, outlines, file: 0, offset: 0, reader: None, bytes_read: (0, 0) }
     }
 
     pub(super) fn stop(&mut self) {
-        (self.files, self.open) = Default::default();
+        self.file = self.work.files.len();
     }
 
-    /// A source's index, and the pieces of its next chunk.
-    pub(super) fn next(&mut self) -> io::Result<Option<(usize, Vec<Chunk>)>> {
-        loop {
-            let Some((source, reader)) = &mut self.open else {
-                let Some((source, path)) = self.files.next() else { return Ok(None) };
-                if let SourceSpec::Files { layout, options, .. } = &self.plan.sources[*source].spec {
-                    let reader = LineReader::open(path, 0, &layout.value, options)?;
-                    self.bytes_read += reader.file_bytes_read();
-                    self.open = Some((*source, reader));
-                }
-                continue;
-            };
-            let read_before = reader.file_bytes_read();
-            let pieces = cut(reader, self.piece_bytes)?;
-            self.bytes_read += reader.file_bytes_read() - read_before;
-            if !pieces.is_empty() {
-                return Ok(Some((*source, pieces)));
+    pub(super) fn bytes_read(&self) -> u64 {
+        self.bytes_read.0 + self.bytes_read.1
+    }
+
+    /// A file's index, and its next chunk.
+    pub(super) fn next(&mut self) -> io::Result<Option<(usize, Cut)>> {
+        while let Some((source, path)) = self.work.files.get(self.file) {
+            let outline = self.outlines[self.file].as_ref().filter(|_| self.offset > 0);
+            if let Some(span) = outline.and_then(|outline| outline.standing.get(&self.offset)) {
+                (self.offset, self.bytes_read.1, self.reader) = (span.bytes.end, span.bytes.end, None);
+                return Ok(Some((self.file, Cut::Standing(span.clone()))));
             }
-            self.open = None;
+            if let SourceSpec::Files { layout, options, .. } = &self.work.plan.sources[*source].spec {
+                let reader = match &mut self.reader {
+                    Some(reader) => reader,
+                    closed => closed.insert(LineReader::open(path, self.offset, &layout.value, options)?),
+                };
+                let pieces = cut(reader, self.work.piece_size.file_bytes)?;
+                self.bytes_read.1 = reader.file_bytes_read();
+                if let Some(last) = pieces.last() {
+                    self.offset = last.end_offset();
+                    return Ok(Some((self.file, Cut::Read(pieces))));
+                }
+            }
+            (self.file, self.offset, self.reader, self.bytes_read) = (self.file + 1, 0, None, (self.bytes_read(), 0));
         }
+        Ok(None)
     }
 }
 

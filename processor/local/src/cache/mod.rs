@@ -6,6 +6,7 @@
 
 mod chunks;
 mod leaves;
+mod outline;
 mod store;
 mod tree;
 
@@ -15,7 +16,7 @@ use std::time::SystemTime;
 
 use trift_connectors::{Format, SourceSpec, is_remote, list_input};
 use trift_sql::{Plan, PlannedSource};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 pub(crate) use self::store::Partial;
 use self::store::Store;
@@ -174,6 +175,13 @@ impl Work<'_> {
             }
             outcome => outcome,
         }
+    }
+
+    /// With a chunk's text added, it gives that chunk's key.
+    fn digest(&self, source: usize, circumstances: &str) -> Xxh3 {
+        let mut digest = Xxh3::new();
+        digest.update(format!("{} {source} {circumstances}\n", self.salt).as_bytes());
+        digest
     }
 
     /// Runs `task` on each thread.

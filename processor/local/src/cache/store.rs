@@ -1,7 +1,8 @@
-//! The cache's folder: a file for each partial result, whose time says when it was last used.
+//! The cache's folder: a file for each partial result and each outline, whose time says when it was last used.
 //!
-//! A file is a checksum of its key and its body, and the body: how many sources there are and what each has skipped,
-//! then for each batch its operator, its length and Arrow IPC. Nothing is synced, as the checksum finds a torn file.
+//! A file is a checksum of its key and its body, and the body. A result's has how many sources there are and what each
+//! has skipped, then for each batch its operator, its length and Arrow IPC. Nothing is synced, as the checksum finds a
+//! torn file.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -61,7 +62,7 @@ impl Partial {
     }
 }
 
-fn take_number(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn take_number(bytes: &mut &[u8]) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.split_off(..size_of::<u64>())?.first_chunk()?))
 }
 
@@ -96,10 +97,14 @@ impl Store {
     }
 
     pub(super) fn read(&self, key: Key) -> Result<Partial, Setback> {
-        let bytes = fs::read(self.path(key)).map_err(|_| Setback::Entry)?;
-        let mut body = bytes.as_slice();
-        let is_whole = take_number(&mut body) == Some(xxh3_64_with_seed(body, key as u64));
-        is_whole.then(|| Partial::decode(body)).flatten().ok_or(Setback::Entry)
+        self.read_body(key).and_then(|body| Partial::decode(&body)).ok_or(Setback::Entry)
+    }
+
+    pub(super) fn read_body(&self, key: Key) -> Option<Vec<u8>> {
+        let mut bytes = fs::read(self.path(key)).ok()?;
+        let checksum = take_number(&mut bytes.as_slice())?;
+        bytes.drain(..size_of::<u64>());
+        (checksum == xxh3_64_with_seed(&bytes, key as u64)).then_some(bytes)
     }
 
     pub(super) fn remove_if_damaged(&self, key: Key) -> bool {
@@ -107,15 +112,18 @@ impl Store {
     }
 
     pub(super) fn write(&self, key: Key, partial: &Partial) -> Result<(), Setback> {
-        let body = partial.encode().map_err(trift_dataflow::Error::from)?;
+        self.write_body(key, &partial.encode().map_err(trift_dataflow::Error::from)?)
+    }
+
+    pub(super) fn write_body(&self, key: Key, body: &[u8]) -> Result<(), Setback> {
         let bytes = (body.len() as u64).next_multiple_of(BLOCK_BYTES);
         if self.written_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.options.max_bytes {
             return Err(Setback::Other("the partial results outgrow --cache-mib".into()));
         }
         let write = || {
             let mut draft = tempfile::Builder::new().suffix(DRAFT_ENDING).tempfile_in(&self.options.folder)?;
-            draft.write_all(&xxh3_64_with_seed(&body, key as u64).to_le_bytes())?;
-            draft.write_all(&body)?;
+            draft.write_all(&xxh3_64_with_seed(body, key as u64).to_le_bytes())?;
+            draft.write_all(body)?;
             draft.persist(self.path(key)).map(drop).map_err(|failure| failure.error)
         };
         write().map_err(|cause| self.unwritable(&cause))

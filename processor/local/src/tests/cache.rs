@@ -106,6 +106,25 @@ fn an_edit_an_insertion_or_an_append_redoes_only_what_is_near_it() {
 }
 
 #[test]
+fn old_chunks_count_only_where_a_record_starts_and_ends() {
+    for (seed, format) in (0..12).zip(["json", "csv"].into_iter().cycle()) {
+        let (rig, rng) = (Rig::new(format), &mut StdRng::seed_from_u64(seed));
+        let (script, mut text) = (rig.script(BY_KEY), rig.records(rng, 400).concat());
+        for _ in 0..6 {
+            rig.write(&text);
+            let report = rig.run(&script);
+            // A cache without an outline cuts the same chunks.
+            fs::rename(rig.folder.path("cache"), rig.folder.path("kept")).unwrap();
+            assert_eq!(rig.run(&script).chunks.of, report.chunks.of);
+            _ = fs::remove_dir_all(rig.folder.path("cache"));
+            fs::rename(rig.folder.path("kept"), rig.folder.path("cache")).unwrap();
+            let place = if rng.random_bool(0.3) { text.len() - 1 } else { rng.random_range(0..text.len()) };
+            text.replace_range(place..=place, ["", "\"", "\n", ",\"", "7"].choose(rng).unwrap());
+        }
+    }
+}
+
+#[test]
 fn a_header_that_gives_the_same_text_another_meaning_is_not_overlooked() {
     let rig = Rig::new("csv");
     let script = rig.script("SELECT SUM(n) FROM t").replace("k STRING", "k INT");
