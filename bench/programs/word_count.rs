@@ -5,7 +5,7 @@ use trift::{Connector, Job};
 fn main() -> std::process::ExitCode {
     let job = Job::new("word_count");
     job.source(Connector::files("words.txt"))
-        .expand(|line: String, emit| line.split(' ').for_each(|word| emit(word.to_owned())))
+        .expand(|line: String, emit| line.split_ascii_whitespace().for_each(|word| emit(word.to_owned())))
         .into_keys()
         .count()
         .to_table("counts");

@@ -95,6 +95,23 @@ fn a_named_step_keeps_its_state_in_a_new_build_and_none_is_lost_unasked() {
 }
 
 #[test]
+fn a_table_s_quiet_key_expires_and_starts_from_zero() {
+    let broker = Server::broker(&[]);
+    broker.kafka.create_topic("words", 2);
+    let processor = Server::processor_built(build("expiring"), &broker);
+    broker.kafka.send("words", ["a", "a"]);
+    processor.http.get("/v1/jobs/words/views/counts?fresh=true").expect(200);
+    eventually_equal("the key is gone", &Vec::new(), || counts(&processor, "words", "counts"));
+    eventually_equal("it counts anew", &vec![(json!("a"), 1)], || {
+        // On a stalled machine it can expire again before it is read.
+        if counts(&processor, "words", "counts").is_empty() {
+            broker.kafka.send("words", ["a"]);
+        }
+        counts(&processor, "words", "counts")
+    });
+}
+
+#[test]
 fn a_job_runs_over_files_by_its_name_and_a_panic_there_names_its_place() {
     let folder = TempDir::new().unwrap();
     let run = |text| {

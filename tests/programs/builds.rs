@@ -14,6 +14,9 @@ fn main() -> ExitCode {
             job.sql("SELECT * FROM counts ORDER BY `key`");
             return trift::main([job]);
         }
+        "expiring" => {
+            job.set("table.exec.state.ttl", "1 s");
+        }
         "first" => words.clone().key_by(String::len).named("lengths").count().view("lengths"),
         _ => words.clone().key_by(|word| word.chars().next()).named("initials").count().view("initials"),
     }

@@ -1,5 +1,6 @@
 //! The steps without state between two operators. They run as one closure, so values cross no rows between them.
 
+use std::any::Any;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
@@ -69,7 +70,19 @@ impl<'a> Rows<'a> {
         Ok(self.encoded.get_or_init(encode).as_ref().map_err(String::clone)?.value(row))
     }
 
+    /// Lines of text are common enough to skip the codec.
+    fn read_string<T: Data>(&self, row: usize) -> Option<T> {
+        let mut value = None;
+        let string = (&mut value as &mut dyn Any).downcast_mut::<Option<String>>()?;
+        let texts = self.batch.rows.columns().first()?.as_string_opt::<i32>()?;
+        *string = texts.is_valid(row).then(|| texts.value(row).into());
+        value
+    }
+
     fn read<T: Data>(&self, layout: &Layout<T>, row: usize) -> Result<T, String> {
+        if let Some(value) = self.read_string(row) {
+            return Ok(value);
+        }
         Ok(layout.read_from(self.batch.rows.schema_ref().fields(), &mut self.encoded(row)?)?)
     }
 }

@@ -15,7 +15,7 @@ use crate::types::{Data, Key, Layout, pack, pack_failure};
 /// What a folded value is taken to weigh beyond its key.
 const HELD_BYTES: usize = 64;
 /// Keys are looked up together, so that the searches overlap while they wait for memory.
-const VALUES_AT_ONCE: usize = 1024;
+const VALUES_AT_ONCE: usize = 4096;
 
 #[inline]
 fn untimed<'a>(key: &'a [u8], value: &'a [u8]) -> Element<'a> {
@@ -76,7 +76,11 @@ struct Staged<S> {
 
 impl<S> Staged<S> {
     fn new() -> Self {
-        Self { keys: Vec::with_capacity(16 * VALUES_AT_ONCE), ends: vec![0], states: Vec::new() }
+        // The last row goes beyond the count.
+        let room = VALUES_AT_ONCE + VALUES_AT_ONCE / 4;
+        let mut ends = Vec::with_capacity(room);
+        ends.push(0);
+        Self { keys: Vec::with_capacity(16 * room), ends, states: Vec::with_capacity(room) }
     }
 
     fn truncate(&mut self, len: usize) {

@@ -205,6 +205,11 @@ impl TestDriver {
         self.store.0.lock().keys().filter(|key| keyspaces.iter().any(|it| key.starts_with(it.prefix()))).count()
     }
 
+    #[cfg(test)]
+    pub(crate) fn entries(&self) -> parking_lot::MutexGuard<'_, BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.store.0.lock()
+    }
+
     fn records(
         &self,
         schema: &SchemaRef,

@@ -3,6 +3,7 @@
 mod functions;
 mod joins;
 mod process;
+mod stored;
 mod streams;
 mod types;
 mod windows;
