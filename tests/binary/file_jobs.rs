@@ -82,6 +82,23 @@ fn rows_that_wait_for_a_file_outlive_a_disk_and_a_rescale() {
 }
 
 #[test]
+fn a_replay_never_drops_rows_that_wait_for_a_file() {
+    let folder = TempDir::new().unwrap();
+    let dev = Server::dev(&["--output-root", folder.path().to_str().unwrap()]);
+    dev.kafka.create_topic("clicks", PARTITIONS);
+    let (clicks, counting) = (traffic(90, 10), "CREATE MATERIALIZED VIEW seen AS SELECT COUNT(*) AS n FROM clicks");
+    dev.http.deploy("copy", &(copying(folder.path(), "1 h") + counting));
+    send(&dev, &clicks);
+    assert_eq!(dev.http.rows("copy", "seen", "fresh=true"), [json!({"n": 90})]);
+    let refusal = dev.http.request("POST", "/v1/jobs/copy/replay?from_offset=latest").expect(409);
+    assert_mentions(&refusal.body, &["wait for files", "pause"]);
+    dev.http.order("copy", "pause");
+    dev.http.await_job("copy", "status", "paused");
+    dev.http.order("copy", "replay?from_offset=latest");
+    assert_eq!(written_ids(folder.path()), ids(&clicks));
+}
+
+#[test]
 fn a_watched_folder_s_files_are_read_once_each_and_move_the_watermark() {
     let folder = TempDir::new().unwrap();
     let root = ["--file-root", folder.path().to_str().unwrap()];

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use trift_client::{Mark, Partition};
-use trift_connectors::{SourceSpec, StartAt};
+use trift_connectors::{SinkSpec, SourceSpec, StartAt};
 use trift_sql::SqlError;
 
 use crate::admission;
@@ -225,12 +225,24 @@ impl Node {
             let floors = self.resolve(from, self.partitions_read(name, job)?)?;
             job.wanted_rewind = keep_state.then(|| floors.clone());
             if !keep_state {
-                let outputs = admission::plan(&job.sql)?.outputs.into_iter().map(|output| output.label).collect();
+                let plan = admission::plan(&job.sql)?;
+                let writes_files = plan.sinks.iter().any(|sink| matches!(sink.spec, SinkSpec::Files { .. }));
+                if writes_files && !matches!(from, ReplayFrom::Mark(Mark::Start)) && !self.is_at_rest(name, job) {
+                    let advice = "pause it first, and wait until it is paused";
+                    return Err(Refusal::Conflict(format!(
+                        "job `{name}` would drop rows that wait for files: {advice}"
+                    )));
+                }
+                let outputs = plan.outputs.into_iter().map(|output| output.label).collect();
                 (job.parts, job.cut) =
                     (vec![PartRecord { floors, ..PartRecord::new(&job.sql, outputs, job.shards) }], None);
             }
             Ok(())
         })
+    }
+
+    fn is_at_rest(&self, name: &str, job: &JobRecord) -> bool {
+        job.paused && self.survey_of(name).shards(job).all(|shard| shard.is_some_and(|shard| shard.is_halted))
     }
 
     fn partitions_read(&self, name: &str, job: &JobRecord) -> anyhow::Result<Vec<Partition>> {

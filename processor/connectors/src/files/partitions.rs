@@ -10,6 +10,8 @@ use crate::spec::{FileProperty, RecordLayout, RecordMetadata};
 /// For NULL and for the empty string. Hive and Spark have the second.
 const NO_VALUE: [&str; 2] = ["__DEFAULT_PARTITION__", "__HIVE_DEFAULT_PARTITION__"];
 const MAX_NAME_BYTES: usize = 255;
+/// S3 allows a key 1,024 bytes, with the table's path and the file's name.
+const MAX_FOLDERS_BYTES: usize = 700;
 
 /// Their places in the layout's schema, outermost first.
 pub(crate) fn partition_columns(layout: &RecordLayout) -> Vec<usize> {
@@ -56,7 +58,10 @@ pub fn folders_of(layout: &RecordLayout, rows: &RecordBatch) -> Vec<Result<Strin
             }
             folder.push('/');
         }
-        Ok(folder)
+        match folder.len() {
+            ..=MAX_FOLDERS_BYTES => Ok(folder),
+            _ => Err(format!("the names of its folders would together be longer than {MAX_FOLDERS_BYTES} bytes")),
+        }
     };
     (0..rows.num_rows()).map(folder_of).collect()
 }

@@ -69,7 +69,7 @@ impl PartFiles {
         if folder.is_file() {
             return Err(io::Error::other("it is a file, but the 'path' of a table that is written names a folder"));
         } else if Object::at(folder)?.is_none() {
-            fs::create_dir_all(folder)?;
+            create_durably(folder)?;
         }
         let name = format!("{name}{}", if layout.value.format == Format::Parquet { ".parquet" } else { "" });
         Ok(Self { folder: folder.into(), name, layout: layout.clone(), parts: BTreeMap::new(), held_bytes: 0 })
@@ -187,6 +187,14 @@ impl PartFiles {
             }
         }
     }
+}
+
+/// A new folder's name survives a power loss only once its parent is synced.
+fn create_durably(folder: &Path) -> io::Result<()> {
+    let folder = std::path::absolute(folder)?;
+    let missing = folder.ancestors().take_while(|it| !it.exists()).count();
+    fs::create_dir_all(&folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
 pub fn remove_file(path: &Path) -> io::Result<()> {

@@ -90,3 +90,14 @@ fn no_file_is_written_through_a_link() {
     assert!(run_as(OutputFormat::Jsonl, &script).error().contains("symbolic link"));
     assert!(["out", "elsewhere"].iter().all(|it| list_files(&folder.path(it)).unwrap().is_empty()));
 }
+
+#[test]
+fn a_row_whose_folders_are_together_too_long_for_s3_is_refused() {
+    let folder = Folder::with(&[]);
+    let script = format!(
+        "CREATE TABLE t (n INT, a STRING, b STRING, c STRING) PARTITIONED BY (a, b, c) WITH ({});
+         INSERT INTO t SELECT 1, REPEAT('a', 250), REPEAT('b', 250), REPEAT('c', 250)",
+        folder.json("new/out")
+    );
+    assert!(run_as(OutputFormat::Csv, &script).error().contains("together be longer than 700 bytes"));
+}
