@@ -24,6 +24,8 @@ class Size:
     text_lines: int
     # The log that is run with a cache.
     cached_bytes: int
+    # Of the graph, which has a vertex for every five.
+    edges: int
     # How often a short run is timed.
     repeats: int
     # What is written to a log or a disk in each round.
@@ -44,6 +46,7 @@ FULL = Size(
     events=2_000_000,
     text_lines=1_400_000,
     cached_bytes=1 << 30,
+    edges=1_000_000,
     repeats=3,
     log_bytes=2 * 10**9,
     records_per_s=10_000,
@@ -61,6 +64,7 @@ TINY = Size(
     events=10_000,
     text_lines=1000,
     cached_bytes=1 << 18,
+    edges=20_000,
     repeats=1,
     log_bytes=10**7,
     records_per_s=200,

@@ -11,6 +11,7 @@ from setting import Setting
 from sizes import FULL, TINY
 from speed_cache import cache
 from speed_files import files, growth
+from speed_graphs import graphs
 from speed_idle import idle
 from speed_latency import latency
 from speed_log import log
@@ -19,7 +20,7 @@ from speed_topics import topics
 from speed_words import words
 from workloads import catalog
 
-PARTS = {part.__name__: part for part in [files, topics, growth, rust, cache, words, latency, log, idle]}
+PARTS = {part.__name__: part for part in [files, topics, growth, rust, cache, graphs, words, latency, log, idle]}
 
 
 def main() -> None:

@@ -40,9 +40,9 @@ use std::process::ExitCode;
 
 use trift_api::Program;
 pub use trift_api::{
-    Aggregator, Change, Connector, Context, Data, DeadLetter, Either, Error, Job, Key, Keyed, ListState, MapState,
-    Process, SideOutput, Stream, Table, TestDriver, Timer, Timestamp, Trigger, ValueState, WindowResult, Windowed,
-    Windows,
+    Aggregator, BadExample, Change, Connector, Context, Data, DeadLetter, Either, Error, Features, Graph, Iteration,
+    Job, Key, Keyed, ListState, MapState, Model, Process, Rounds, SideOutput, Stream, Table, Term, TestDriver, Timer,
+    Timestamp, Trigger, ValueState, Vertex, VertexProgram, WindowResult, Windowed, Windows,
 };
 use trift_config::layers::{self, SettingsError};
 

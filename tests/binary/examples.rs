@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::http::Http;
-use crate::support::process::{Process, REPOSITORY, Server, trift};
+use crate::support::process::{Process, Program, REPOSITORY, Server, trift};
 use crate::support::{assert_mentions, eventually, eventually_equal};
 
 /// Worked out from each example's data, without Trift.
-const ANSWERS: [(&str, &[&str]); 7] = [
+const ANSWERS: [(&str, &[&str]); 9] = [
     ("word_count", &["word,occurrences", "be,2", "not,2", "or,2", "see,2", "to,4"]),
     (
         "clicks_per_minute",
@@ -48,6 +48,10 @@ const ANSWERS: [(&str, &[&str]); 7] = [
     // Order 3 was paid after 16 minutes, and order 4 after exactly 15.
     ("unpaid_orders", &["id,customer", "2,bob", "3,eve"]),
     ("revenue", &["region,revenue", "north,140.50", "south,55.25"]),
+    // From home = 0.0375 + 0.85 (2 docs + blog), docs = 0.0375 + 0.425 home, and blog = 0.0375.
+    ("page_rank", &["page,share", "home,0.48", "docs,0.241", "pricing,0.241", "blog,0.038"]),
+    // As scikit-learn's logistic regression gives them.
+    ("fraud_scoring", &["id,risk", "1,0.05", "2,0.83", "3,0.12", "4,0.71"]),
 ];
 
 fn scripts_below(folder: &Path) -> Vec<PathBuf> {
@@ -135,6 +139,10 @@ fn each_example_gives_its_answer() {
 fn streaming_changes_no_answer_but_for_the_late_click() {
     for (example, answer) in ANSWERS {
         let mut process = run(example, "streaming");
+        if example == "page_rank" {
+            process.expect_failure(&["PAGE_RANK goes round a cycle", "batch mode"]);
+            continue;
+        }
         let output = process.expect_success();
         let expected: Vec<_> = answer.iter().map(|row| row.replace("pricing,2", "pricing,1")).collect();
         assert_eq!(output.lines().collect::<Vec<_>>(), expected, "{example}");
@@ -142,4 +150,13 @@ fn streaming_changes_no_answer_but_for_the_late_click() {
             assert_mentions(&process.stderr(), &["late rows left out: 1"]);
         }
     }
+}
+
+#[test]
+fn the_iteration_in_rust_gives_its_answer() {
+    let mut command =
+        Program { example: Some("ownership"), build: "" }.command(&["run", "ownership", "--output", "csv"]);
+    let output = Process::spawn(command.current_dir(REPOSITORY)).expect_success();
+    let tops = ["company,top", "acme,acme", "bolt,acme", "crank,acme", "dowel,acme", "ember,ember", "flint,ember"];
+    assert_eq!(output.lines().collect::<Vec<_>>(), tops);
 }

@@ -59,6 +59,11 @@ pub(crate) trait Fold<T>: Send + Sync + 'static {
     const KIND: &'static str;
     const TAKES_ANY_ORDER: bool;
 
+    /// Differs between two of a kind that cannot share their state.
+    fn layout(&self) -> String {
+        String::new()
+    }
+
     fn lift(&self, value: T) -> Self::State;
 
     fn merge(&self, state: &mut Self::State, later: Self::State);

@@ -1,7 +1,6 @@
 //! Rust functions that SQL calls.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -42,10 +41,7 @@ impl Job {
         name: &str,
         function: impl Fn(A) -> R + Send + Sync + 'static,
     ) -> &Self {
-        let results = Layout::<R>::new();
-        let (declared, ty) = results.whole();
-        let code = RowByRow::new(ty, move |arguments, row| Ok(results.write_whole(&function(arguments), row)?));
-        self.declare::<A>("", name, &declared, Code::Function(Arc::new(code)))
+        self.declare::<A>("", name, &Layout::<R>::new().whole().0, scalar(function))
     }
 
     /// The same for a function that gives rows, for `LATERAL TABLE(name(...))`. A struct or a tuple is several columns.
@@ -69,16 +65,9 @@ impl Job {
 
     /// The same for `GROUP BY`, with or without a window. It gives NULL for no rows.
     pub fn aggregate_function<A: Aggregator<Input: Data>>(&self, name: &str) -> &Self {
-        let results = Layout::<A::Output>::new();
-        let (declared, ty) = results.whole();
-        let lift = RowByRow::new(DataType::Binary, |arguments, row| {
-            let mut state = Vec::new();
-            pack(&A::of(arguments), &mut state).map(|()| write_text(&state, row))
-        });
-        let finish =
-            RowByRow::new(ty, move |state: Vec<u8>, row| Ok(results.write_whole(&unpack::<A>(&state)?.result(), row)?));
-        let code = Box::leak(Box::new(Accumulating::<A> { lift, finish, of: PhantomData }));
-        self.declare::<A::Input>("AGGREGATE ", name, &declared, Code::Aggregate(code))
+        let code = Accumulating::new(A::of, A::merge, |(state,): (Vec<u8>,)| Ok(unpack::<A>(&state)?.result()));
+        let declared = Layout::<A::Output>::new().whole().0;
+        self.declare::<A::Input>("AGGREGATE ", name, &declared, Code::Aggregate(Box::leak(Box::new(code))))
     }
 
     fn declare<A: Data>(&self, kind: &str, name: &str, result: &str, code: Code) -> &Self {
@@ -91,6 +80,10 @@ impl Job {
     }
 }
 
+pub(crate) fn scalar<A: Data, R: Data>(function: impl Fn(A) -> R + Send + Sync + 'static) -> Code {
+    Code::Function(Arc::new(RowByRow::giving(move |arguments| Ok(function(arguments)))))
+}
+
 /// From encoded arguments to an encoded result.
 type Call = dyn Fn(&[u8], &mut Vec<u8>) -> Result<(), String> + Send + Sync;
 
@@ -100,6 +93,11 @@ struct RowByRow {
 }
 
 impl RowByRow {
+    fn giving<A: Data, R: Data>(call: impl Fn(A) -> Result<R, String> + Send + Sync + 'static) -> Self {
+        let results = Layout::<R>::new();
+        Self::new(results.whole().1, move |arguments, row| Ok(results.write_whole(&call(arguments)?, row)?))
+    }
+
     fn new<A: Data>(
         result: DataType,
         call: impl Fn(A, &mut Vec<u8>) -> Result<(), String> + Send + Sync + 'static,
@@ -134,10 +132,25 @@ impl Function for RowByRow {
     }
 }
 
-struct Accumulating<A> {
+pub(crate) struct Accumulating<A> {
     lift: RowByRow,
+    merge: fn(&mut A, A),
     finish: RowByRow,
-    of: PhantomData<fn() -> A>,
+}
+
+impl<A: Data> Accumulating<A> {
+    /// The first of what `finish` takes is a packed state.
+    pub(crate) fn new<I: Data, F: Data, R: Data>(
+        of: fn(I) -> A,
+        merge: fn(&mut A, A),
+        finish: fn(F) -> Result<R, String>,
+    ) -> Self {
+        let lift = RowByRow::new(DataType::Binary, move |arguments, row| {
+            let mut state = Vec::new();
+            pack(&of(arguments), &mut state).map(|()| write_text(&state, row))
+        });
+        Self { lift, merge, finish: RowByRow::giving(finish) }
+    }
 }
 
 impl<A> fmt::Debug for Accumulating<A> {
@@ -146,13 +159,13 @@ impl<A> fmt::Debug for Accumulating<A> {
     }
 }
 
-impl<A: Aggregator> Accumulation for Accumulating<A> {
+impl<A: Data> Accumulation for Accumulating<A> {
     fn lift(&self) -> &dyn Function {
         &self.lift
     }
 
     fn open(&self, state: &[u8]) -> Box<dyn Accumulator> {
-        Box::new(Summary(contained(|| unpack::<A>(state)).map_err(|_| state.into())))
+        Box::new(Summary(contained(|| unpack::<A>(state)).map_err(|_| state.into()), self.merge))
     }
 
     fn finish(&self) -> &dyn Function {
@@ -161,7 +174,7 @@ impl<A: Aggregator> Accumulation for Accumulating<A> {
 }
 
 /// Or bytes that are no `A`, with which the group's result fails from then on.
-struct Summary<A>(Result<A, Vec<u8>>);
+struct Summary<A>(Result<A, Vec<u8>>, fn(&mut A, A));
 
 /// It shares a stored row with the statement's other aggregates.
 fn check_state_size(state: &[u8]) -> Result<(), String> {
@@ -175,10 +188,10 @@ fn contained<T>(call: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
     guarded(call).map_err(|error| error.to_string())?
 }
 
-impl<A: Aggregator> Accumulator for Summary<A> {
+impl<A: Data> Accumulator for Summary<A> {
     fn merge(&mut self, state: &[u8]) {
         if let Ok(own) = &mut self.0
-            && let Err(reason) = contained(|| unpack(state).map(|other| own.merge(other)))
+            && let Err(reason) = contained(|| unpack(state).map(|other| self.1(own, other)))
         {
             self.0 = Err(pack_failure(&reason));
         }

@@ -9,9 +9,9 @@ use trift_sql::{Library, SqlError};
 
 use crate::chain::{self, Feed};
 use crate::connector::Connector;
-use crate::guard;
 use crate::stream::{Change, Stream};
 use crate::types::{Column, Data, Layout, declared, quoted};
+use crate::{built_in, guard};
 
 /// Why a job cannot run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -180,7 +180,8 @@ pub struct Program {
 
 impl Program {
     pub fn new(jobs: &[Job]) -> Result<Self, Error> {
-        let (mut program, drafts) = (Self::default(), Vec::from_iter(jobs.iter().map(|job| job.0.borrow())));
+        let mut program = Self { jobs: Vec::new(), library: Library::with_built_ins(built_in::code_of) };
+        let drafts = Vec::from_iter(jobs.iter().map(|job| job.0.borrow()));
         for draft in &drafts {
             draft.problem.as_ref().map_or(Ok(()), |problem| Err(Error::new(&draft.name, problem)))?;
             for (declaration, code) in &draft.functions {

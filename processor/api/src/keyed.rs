@@ -45,6 +45,10 @@ impl<F: Fn() -> Halves + Send + Sync> KeyedCode for Opening<F> {
     }
 }
 
+pub(crate) fn keyed_code(open: impl Fn() -> Halves + Send + Sync + 'static) -> Code {
+    Code::Keyed(Arc::new(Opening(open)))
+}
+
 impl<K: Key, T: 'static> Keyed<K, T> {
     pub(crate) fn new(pairs: Stream<(K, T)>) -> Self {
         Self { pairs, name: None }
@@ -65,11 +69,7 @@ impl<K: Key, T: 'static> Keyed<K, T> {
         }
         let key = crate::types::Layout::<K>::new().whole().0;
         options.push(("state", format!("{kind} 1 by {key}{layout}")));
-        job.add_operator(
-            &name,
-            &self.pairs.feed,
-            Definition { columns, options, code: Code::Keyed(Arc::new(Opening(open))) },
-        );
+        job.add_operator(&name, &self.pairs.feed, Definition { columns, options, code: keyed_code(open) });
         name
     }
 }

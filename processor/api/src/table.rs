@@ -66,9 +66,9 @@ impl<K: Key, T: 'static> Keyed<K, T> {
         self.fold("value", Aggregating::<A>(PhantomData))
     }
 
-    fn fold<F: Fold<T>>(self, column: &str, fold: F) -> Table<K, F::Output> {
+    pub(crate) fn fold<F: Fold<T>>(self, column: &str, fold: F) -> Table<K, F::Output> {
         let (fold, chain) = (Arc::new(fold), self.pairs.chain.clone());
-        let (merging, showing) = (fold.clone(), fold.clone());
+        let (merging, showing, stored) = (fold.clone(), fold.clone(), fold.layout());
         let apply = move |state: Option<F::State>, later| match state {
             Some(mut state) => {
                 merging.merge(&mut state, later);
@@ -77,12 +77,12 @@ impl<K: Key, T: 'static> Keyed<K, T> {
             None => later,
         };
         let router = move || folding(&chain, &fold);
-        self.table((F::KIND, column, F::TAKES_ANY_ORDER), router, apply, move |state| showing.result(state))
+        self.table((F::KIND, stored, column, F::TAKES_ANY_ORDER), router, apply, move |state| showing.result(state))
     }
 
     fn table<S: Data, P: Data, V: Data>(
         self,
-        (kind, column, takes_any_order): (&'static str, &str, bool),
+        (kind, stored, column, takes_any_order): (&'static str, String, &str, bool),
         router: impl Fn() -> Box<dyn Router> + Send + Sync + 'static,
         apply: impl Fn(Option<S>, P) -> S + Send + Sync + 'static,
         show: impl Fn(S) -> V + Send + Sync + 'static,
@@ -115,7 +115,7 @@ impl<K: Key, T: 'static> Keyed<K, T> {
             (router(), Box::new(slates) as Box<dyn Handler>)
         };
         let this = Self { pairs: self.pairs.untimed(), ..self };
-        let name = this.add(Step { kind, layout: String::new(), columns: columns.clone(), options, open });
+        let name = this.add(Step { kind, layout: stored, columns: columns.clone(), options, open });
         Table { job: this.pairs.job, name, columns, key_columns, of: PhantomData }
     }
 }
@@ -156,7 +156,7 @@ impl<K: Key, T: Data> Keyed<K, T> {
             update(&mut slate, value);
             slate
         };
-        self.table(("update", "value", false), move || one_by_one(&chain), apply, |slate| slate)
+        self.table(("update", String::new(), "value", false), move || one_by_one(&chain), apply, |slate| slate)
     }
 }
 

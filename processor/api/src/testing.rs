@@ -72,6 +72,8 @@ fn open(job: &Job, store: &Arc<MemoryStore>) -> Result<(Plan, Shard), Error> {
     let for_target = |target| trift_sql::plan(script, &PlanOptions { target });
     let plan = for_target(Target::Cluster)
         .or_else(|error| for_target(Target::LocalStreaming).ok().filter(|plan| !plan.outputs.is_empty()).ok_or(error));
+    // Only a batch iterates. Its other freedoms must not let a job pass that could not be deployed.
+    let plan = plan.or_else(|error| for_target(Target::LocalBatch).ok().filter(Plan::iterates).ok_or(error));
     let plan = plan.and_then(|plan| program.library.bind(&plan).map(|()| plan));
     let plan = plan.map_err(|error| Error::in_script(&name, script, &error))?;
     let with = Durability {
@@ -103,7 +105,7 @@ fn destination(sink: &SinkSpec) -> String {
 }
 
 impl TestDriver {
-    /// Fails if the job could not be deployed.
+    /// Fails if the job could not be deployed, unless it iterates. That gives its results at the end of input.
     pub fn new(job: &Job) -> Result<Self, Error> {
         let (store, (watermarks, written, dead_letters)) = (Arc::default(), Default::default());
         let (plan, shard) = open(job, &store)?;

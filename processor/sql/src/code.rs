@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use trift_dataflow::code::{Code, Slot};
 
+use crate::built_in::BuiltIn;
 use crate::error::{Notices, Result};
 use crate::plan::{Plan, Position};
 use crate::syntax;
@@ -34,6 +35,7 @@ pub(crate) struct Function {
     pub(crate) signature: Signature,
     pub(crate) position: Position,
     pub(crate) slot: Slot,
+    pub(crate) built_in: Option<BuiltIn>,
 }
 
 impl PartialEq for Function {
@@ -56,6 +58,8 @@ pub struct Needs {
     pub(crate) functions: Vec<Arc<Function>>,
     /// Each with its name.
     pub(crate) operators: Vec<(String, Position, Slot)>,
+    pub(crate) has_iterating_operator: bool,
+    pub(crate) algorithms: Vec<(BuiltIn, Slot)>,
 }
 
 /// The Rust code that a program has.
@@ -65,6 +69,7 @@ pub struct Library {
     functions: BTreeMap<String, (Signature, String, Code)>,
     /// By the canonical text of their script. An operator's name alone could mean something else in another build.
     operators: BTreeMap<String, BTreeMap<String, Code>>,
+    built_ins: Option<fn(&BuiltIn) -> Code>,
 }
 
 impl std::fmt::Debug for Library {
@@ -74,6 +79,10 @@ impl std::fmt::Debug for Library {
 }
 
 impl Library {
+    pub fn with_built_ins(code_of: fn(&BuiltIn) -> Code) -> Self {
+        Self { built_ins: Some(code_of), ..Self::default() }
+    }
+
     /// `declaration` is a `CREATE FUNCTION`.
     pub fn add_function(&mut self, declaration: &str, code: Code) -> Result<()> {
         for function in syntax::parse(declaration, &mut Notices::default())?.functions {
@@ -101,7 +110,11 @@ impl Library {
 
     /// Gives the plan its code, or names what is missing.
     pub fn bind(&self, plan: &Plan) -> Result<()> {
-        for function in &plan.needs.functions {
+        let called = plan.needs.functions.iter().filter_map(|it| Some((it.built_in.as_ref()?, &it.slot)));
+        for (built_in, slot) in called.chain(plan.needs.algorithms.iter().map(|(built_in, slot)| (built_in, slot))) {
+            self.built_ins.inspect(|code_of| slot.fill(code_of(built_in)));
+        }
+        for function in plan.needs.functions.iter().filter(|function| function.built_in.is_none()) {
             let (name, refuse) = (&function.signature.name, |problem| Err(function.position.error(problem)));
             match self.functions.get(name) {
                 Some((signature, _, code)) if *signature == function.signature => function.slot.fill(code.clone()),

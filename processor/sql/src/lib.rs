@@ -4,6 +4,7 @@
 //! and `query` makes each query a `relation`. `lower` then turns all the relations into one graph, whose expressions
 //! come from `scalar`. Whatever cannot run with Flink's meaning is refused, by name and position.
 
+mod built_in;
 mod code;
 mod draft;
 mod error;
@@ -21,6 +22,7 @@ mod syntax;
 mod table;
 mod types;
 
+pub use built_in::{Algorithm, BuiltIn, MAX_DAMPING};
 pub use code::{Library, Needs};
 use draft::Purpose;
 pub use draft::{Defined, DefinedColumn, Draft, SortKey};

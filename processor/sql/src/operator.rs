@@ -17,6 +17,7 @@ pub(crate) struct Operator {
     pub(crate) output_time: Option<usize>,
     /// It may be given retractions.
     pub(crate) reads_changes: bool,
+    pub(crate) iterates: bool,
     /// With a text that differs between two operators that cannot share their state.
     pub(crate) keying: Option<(Keying, String)>,
 }
@@ -39,6 +40,7 @@ impl Operator {
                 .error("an operator has columns, and no WATERMARK, PRIMARY KEY or PARTITIONED BY"));
         }
         let (mut input_time, mut output_time, mut reads_changes, mut state) = (None, None, false, None);
+        let mut iterates = false;
         let mut keying = Keying { key_columns: None, takes_any_order: false };
         for Property { key, value } in &definition.options {
             let time_among = |columns: &[(String, SqlType)]| {
@@ -50,6 +52,7 @@ impl Operator {
                 // It only tells the scripts of two jobs apart.
                 ("job", _) => {}
                 ("input", "changes") => reads_changes = true,
+                ("input", "bounded") => iterates = true,
                 ("input-time", _) => input_time = Some(time_among(input)?),
                 ("output-time", _) => output_time = Some(time_among(&columns)?),
                 ("state", layout) => state = Some(layout.to_owned()),
@@ -61,6 +64,6 @@ impl Operator {
             }
         }
         let (slot, keying) = (Slot::new(&name), state.map(|layout| (keying, layout)));
-        Ok(Self { name, slot, columns, input_time, output_time, reads_changes, keying })
+        Ok(Self { name, slot, columns, input_time, output_time, reads_changes, iterates, keying })
     }
 }

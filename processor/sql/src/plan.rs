@@ -52,6 +52,13 @@ pub struct Plan {
     pub canonical_text: String,
 }
 
+impl Plan {
+    /// Whether it has a graph algorithm or another iteration, which only a batch can run.
+    pub fn iterates(&self) -> bool {
+        self.needs.has_iterating_operator || !self.needs.algorithms.is_empty()
+    }
+}
+
 #[derive(Debug)]
 pub struct PlannedOutput {
     /// `view NAME` or `sink TABLE`, and a number after a table's first.

@@ -33,7 +33,7 @@ pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[
         outputs: Vec::new(),
         notices,
         explanations: Vec::new(),
-        needs: Needs { functions: parsed.functions, operators: Vec::new() },
+        needs: Needs { functions: parsed.functions, ..Needs::default() },
     };
     let last = parsed.statements.pop_if(|last| purpose != Purpose::Job && matches!(last, Statement::Select(_)));
     parsed.statements.into_iter().try_for_each(|statement| script.statement(statement))?;
@@ -49,19 +49,20 @@ pub(crate) fn plan(text: &str, target: Target, purpose: Purpose, only: Option<&[
         _ if purpose == Purpose::Query => return Err(parsed.end.error("a query's script must end in a SELECT")),
         _ => Vec::new(),
     };
-    let Script { settings, outputs, mut notices, explanations, planner, needs, .. } = script;
+    let Script { settings, outputs, mut notices, explanations, planner, mut needs, .. } = script;
     if target == Target::Cluster
         && purpose == Purpose::Job
         && outputs.iter().all(|output| matches!(output.destination, Destination::Operator(_)))
     {
         return Err(Position::START.error("the script has no output: add an INSERT INTO or a CREATE MATERIALIZED VIEW"));
     }
-    let Lowered { varies, graph, sources, sinks, outputs, operators, places, growing } =
+    let Lowered { varies, graph, sources, sinks, outputs, operators, places, algorithms, growing } =
         lower(outputs, target, &settings, only)?;
     if target == Target::Cluster && purpose != Purpose::Query && settings.state_ttl.is_none() {
         growing.into_iter().for_each(|(_, position, what)| notices.grows(position, what));
     }
     let (graph, notices, canonical_text) = (Arc::new(graph), notices.in_script_order(), parsed.canonical_text);
+    needs.algorithms = algorithms;
     let is_repeatable = !varies && needs.functions.is_empty() && needs.operators.is_empty();
     let plan = Plan {
         is_repeatable,
@@ -186,6 +187,7 @@ impl Script {
         check_storable(&input, position)?;
         let operator = Operator::new(definition, &input.types())?;
         self.planner.define(&operator.name, Definition::Materialized(operator.columns.clone()));
+        self.needs.has_iterating_operator |= operator.iterates;
         self.needs.operators.push((operator.name.clone(), position, operator.slot.clone()));
         self.add_output(input, Destination::Operator(Arc::new(operator)), position)
     }

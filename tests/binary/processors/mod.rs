@@ -67,7 +67,7 @@ fn take_savepoint(server: &Server, name: &str) {
 }
 
 #[track_caller]
-fn await_savepoint(server: &Server, name: &str) {
+pub(crate) fn await_savepoint(server: &Server, name: &str) {
     eventually("the savepoint is ready", || {
         let savepoint = server.http.get(&format!("/v1/savepoints/{name}")).expect(200).json();
         if savepoint["status"] == "ready" { Ok(()) } else { Err(savepoint.to_string()) }

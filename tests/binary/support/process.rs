@@ -163,7 +163,7 @@ impl Process {
         assert!(!message.to_lowercase().contains("backtrace"));
     }
 
-    fn exit_status(&mut self) -> ExitStatus {
+    pub(crate) fn exit_status(&mut self) -> ExitStatus {
         let status = eventually("the process exits", || self.child.try_wait().unwrap().ok_or("it runs".to_owned()));
         self.assert_no_panic();
         status

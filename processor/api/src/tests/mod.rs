@@ -1,7 +1,9 @@
 //! Jobs as users write them, run by the test driver.
 
 mod functions;
+mod graphs;
 mod joins;
+mod learning;
 mod process;
 mod stored;
 mod streams;

@@ -108,6 +108,9 @@ pub trait Handler: Send {
 
     fn wake(&mut self, key: &[u8], timer: (Domain, i64), scope: &mut Scope<'_, '_, '_>) -> Result<()>;
 
+    /// Is told before its first step how many shards the job has.
+    fn set_shards(&mut self, _count: usize) {}
+
     /// Whether elements may wait for a later step, because one of them can give any number of rows.
     fn may_put_off(&self) -> bool {
         false

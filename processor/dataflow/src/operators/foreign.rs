@@ -42,8 +42,9 @@ pub(crate) fn transform(
 
 impl Keyed for Foreign {
     fn open(&self, site: Site<'_>) -> Result<Halves> {
-        let (router, handler) =
+        let (router, mut handler) =
             self.code.code(|code| if let Code::Keyed(code) = code { Some(code.open()) } else { None })?;
+        handler.set_shards(site.peers);
         let sender = Routing { router, time: self.time, parcels: Parcels::default() };
         Ok((vec![Box::new(sender)], Process::open(Handling { handler }, site, self.timing())?))
     }

@@ -117,7 +117,7 @@ pub(crate) fn prepare(
     if options.mode == Mode::Streaming {
         return unused("in streaming mode a row's fate depends on the rows before it");
     } else if !plan.is_repeatable {
-        return unused("the script reads the clock, draws random values or calls Rust code");
+        return unused("the script reads the clock, draws random values, uses a model or calls Rust code");
     }
     for (index, source) in plan.sources.iter().enumerate() {
         match files_of(plan, source) {

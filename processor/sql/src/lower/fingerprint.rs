@@ -100,6 +100,7 @@ impl Fingerprints {
                     }
                 }
             }
+            Step::Graph { code, .. } => format!("{code:?}").hash(digest),
             Step::Pattern(own) => (sorts(&own.order), pattern(own)).hash(digest),
             Step::Rank { order, places, .. } => (sorts(order), places).hash(digest),
         }

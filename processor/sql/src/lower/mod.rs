@@ -22,12 +22,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use trift_connectors::SinkSpec;
+use trift_dataflow::code::Slot;
 use trift_dataflow::{Graph, NodeId, Retention, Unnest};
 
 use self::fingerprint::Fingerprints;
 use self::rank::Ranking;
 use self::source::Sources;
 use self::stream::{Computed, Feed, Role, Scope, Stream};
+use crate::built_in::BuiltIn;
 use crate::error::{Allowance, Result};
 use crate::limits::MAX_OPERATORS;
 use crate::operator::Operator;
@@ -81,6 +83,7 @@ pub(crate) struct Lowered {
     pub(crate) outputs: Vec<PlannedOutput>,
     pub(crate) operators: Vec<PlannedOutput>,
     pub(crate) places: BTreeMap<NodeId, Vec<Position>>,
+    pub(crate) algorithms: Vec<(BuiltIn, Slot)>,
     /// The nodes whose state has no bound, and what each keeps.
     pub(crate) growing: Vec<(NodeId, Position, &'static str)>,
 }
@@ -112,6 +115,7 @@ pub(crate) fn lower(
         varies: Cell::new(false),
         places: BTreeMap::new(),
         growing: Vec::new(),
+        algorithms: Vec::new(),
         materialized: HashMap::new(),
         sinks: Vec::new(),
         ordinals: HashMap::new(),
@@ -141,6 +145,7 @@ pub(crate) fn lower(
         operators,
         places: lowering.places,
         growing: lowering.growing,
+        algorithms: lowering.algorithms,
     })
 }
 
@@ -177,6 +182,7 @@ struct Lowering {
     varies: Cell<bool>,
     places: BTreeMap<NodeId, Vec<Position>>,
     growing: Vec<(NodeId, Position, &'static str)>,
+    algorithms: Vec<(BuiltIn, Slot)>,
     materialized: HashMap<String, (NodeId, Vec<Computed>)>,
     sinks: Vec<PlannedSink>,
     /// How many labels have been made of each stem.
@@ -250,6 +256,7 @@ impl Lowering {
             Step::Join { kind, conditions, as_of } => self.join(relation, *kind, conditions, as_of.as_deref()),
             Step::Union(columns) => self.union(relation, columns),
             Step::Over { partition, order, calls } => self.over(relation, partition, order, calls),
+            Step::Graph { name, code, edge, results } => self.algorithm(relation, (name, code), edge, results),
             Step::Pattern(pattern) => self.pattern(relation, pattern),
             Step::Rank { partition, order, places, number } => {
                 let input = self.step(&relation.inputs[0])?;

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType;
 use trift_dataflow::AggregateFunction;
 
 use super::bind::{Binder, Clause, as_key};
+use super::features;
 use super::over::BoundWindow;
 use crate::error::Result;
 use crate::limits::MAX_COLUMNS;
@@ -56,12 +57,13 @@ impl Binder<'_> {
             return Err(position.unsupported(format!("DISTINCT or OVER with the Rust function {name}")));
         }
         let apply = |stage, arguments| Expr::apply(Operation::Foreign(function.clone(), stage), arguments, position);
-        let mut state = apply(Stage::Lift, arguments)?;
+        let mut state = apply(Stage::Lift, features::packed(function, arguments, position)?)?;
         // A row that the filter leaves out must not fail.
         if let Some(filter) = &modifiers.filter {
             state = filter.clone().with(Operator::Case { has_operand: false }, [state])?;
         }
-        apply(Stage::Finish, vec![self.call(AggregateFunction::Merge, vec![state], &modifiers)?])
+        let merged = self.call(AggregateFunction::Merge, vec![state], &modifiers)?;
+        apply(Stage::Finish, [merged].into_iter().chain(features::names(function, syntax)?).collect())
     }
 
     fn named_aggregate(

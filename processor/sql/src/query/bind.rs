@@ -4,9 +4,10 @@ use super::grouping::Groups;
 use super::over::OverUse;
 use super::scope::{Scope, Visible};
 use super::subquery::Attachment;
-use super::{Context, Planner};
+use super::{Context, Planner, features};
 use crate::error::Result;
 use crate::relation::{Call, ColumnId, Expr, Relation, Sort};
+use crate::scalar::Operation;
 use crate::syntax::{Kind, Name, SortItem, Syntax, WindowSpec};
 use crate::types::SqlType;
 
@@ -83,7 +84,11 @@ impl Binder<'_> {
             }
             Kind::Column(path) => self.scope.column(path),
             Kind::Operation(operation) => {
-                Expr::apply(operation.clone(), self.bind_all(&syntax.arguments, clause)?, position)
+                let mut arguments = self.bind_all(&syntax.arguments, clause)?;
+                if let Operation::Foreign(function, _) = operation {
+                    arguments = features::packed(function, arguments, position)?;
+                }
+                Expr::apply(operation.clone(), arguments, position)
             }
             Kind::Aggregate(call) => self.aggregate(call, syntax, clause),
             Kind::Windowing(name) => match self.groups.filter(|_| clause >= Clause::Having) {

@@ -33,6 +33,7 @@ impl Context<'_> {
             syntax::Rows::Named(name) => aliased(self.named(name)?, alias, Some(name)),
             syntax::Rows::Query { query, .. } => aliased(self.query(query)?, alias, None),
             syntax::Rows::Windowed(call) => aliased(self.windowed(call)?, alias, None),
+            syntax::Rows::Graph(name, arguments) => aliased(self.graph(name, arguments, factor.position)?, alias, None),
             syntax::Rows::Matched(input, clause) => aliased(self.matched(input, clause)?, alias, None),
             syntax::Rows::Joined(from) if alias.is_none() => self.from(from),
             syntax::Rows::Joined(_) => Err(factor.position.unsupported("an alias for a join")),

@@ -3,7 +3,9 @@
 mod aggregate;
 mod bind;
 mod correlation;
+mod features;
 mod from;
+mod graph;
 mod grouping;
 mod navigation;
 mod over;

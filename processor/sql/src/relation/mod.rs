@@ -16,6 +16,7 @@ pub(crate) use self::expr::{ColumnId, Expr, Node};
 pub(crate) use self::filters::{mirrored, push_filters, range_of};
 pub(crate) use self::pattern::{Pattern, Register, Variable};
 pub(crate) use self::prune::prune;
+use crate::built_in::BuiltIn;
 use crate::plan::Position;
 use crate::syntax::Name;
 use crate::table::Table;
@@ -86,6 +87,13 @@ pub(crate) enum Step {
         number: Option<ColumnId>,
     },
     Pattern(Box<Pattern>),
+    /// From each edge's source, target and weight to each vertex and its result.
+    Graph {
+        name: String,
+        code: BuiltIn,
+        edge: Vec<Expr>,
+        results: Vec<(ColumnId, SqlType)>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -162,6 +170,7 @@ impl Step {
             | Self::Project(_)
             | Self::Aggregate { .. }
             | Self::Union(_)
+            | Self::Graph { .. }
             | Self::Pattern(_) => 0,
             Self::Join { kind, .. } if !matches!(kind, JoinKind::Semi | JoinKind::Anti) => 2,
             _ => 1,
@@ -176,7 +185,7 @@ impl Step {
             Self::SingleRow | Self::Filter(_) | Self::Join { .. } => Vec::new(),
             Self::Scan { columns, .. } => ids(columns),
             Self::Project(columns) => ids(columns),
-            Self::Unnest { elements, .. } => ids(elements),
+            Self::Unnest { elements, .. } | Self::Graph { results: elements, .. } => ids(elements),
             Self::Window { bounds, .. } => bounds.to_vec(),
             Self::Aggregate { keys, calls } => [ids(keys), ids(calls)].concat(),
             Self::Union(columns) => ids(columns),
@@ -194,7 +203,7 @@ impl Step {
         match self {
             Self::Scan { .. } | Self::SingleRow => Vec::new(),
             Self::Project(columns) => columns.iter().map(|(_, expr)| expr).collect(),
-            Self::Filter(conditions) => conditions.iter().collect(),
+            Self::Filter(exprs) | Self::Graph { edge: exprs, .. } => exprs.iter().collect(),
             Self::Unnest { collection, .. } => vec![collection],
             Self::Window { time, partition, .. } => partition.iter().chain([time]).collect(),
             Self::Aggregate { keys, calls } => {

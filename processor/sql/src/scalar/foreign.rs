@@ -30,8 +30,9 @@ impl Stage {
 }
 
 pub(super) fn call(function: &Arc<Function>, stage: Stage, arguments: Vec<Value>) -> Outcome<Value> {
-    let (signature, state) = (&function.signature, [SqlType::Bytes]);
-    let parameters = if stage == Stage::Finish { &state[..] } else { &signature.parameters };
+    let names = function.built_in.as_ref().map(|_| SqlType::Array(Box::new(SqlType::String)));
+    let (signature, state) = (&function.signature, Vec::from_iter([SqlType::Bytes].into_iter().chain(names)));
+    let parameters = if stage == Stage::Finish { &state } else { &signature.parameters };
     let fits = |(given, wanted): (&Value, &SqlType)| given.ty.assigns_to(wanted);
     if arguments.len() != parameters.len() || !arguments.iter().zip(parameters).all(fits) {
         let listed = |types: Vec<&SqlType>| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");

@@ -7,6 +7,7 @@ use sqlparser::tokenizer::Token;
 use super::cursor::Cursor;
 use super::special_call::special_names;
 use super::{Syntax, json_call, literal};
+use crate::built_in::FUNCTIONS;
 use crate::code::{Function, FunctionKind};
 use crate::error::{Result, suggestion};
 use crate::plan::Position;
@@ -32,7 +33,7 @@ impl Cursor<'_, '_> {
         }
         // Before the arguments, whose syntax may be as unknown as the function.
         if !built_in_names().any(|known| known == name) {
-            let hint = suggestion(&name, built_in_names());
+            let hint = suggestion(&name, built_in_names().chain(FUNCTIONS.map(|(name, ..)| name)));
             return Err(position.error(format!("the function {name} is not supported{hint}")));
         }
         let (operation, arguments) = self.bracketed(|cursor| cursor.scalar_call(name, position))?;

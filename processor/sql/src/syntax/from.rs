@@ -6,6 +6,7 @@ use trift_dataflow::JoinKind;
 use super::cursor::Cursor;
 use super::query::{Alias, Query};
 use super::{Kind, MatchRecognize, Name, Syntax};
+use crate::built_in::ALGORITHMS;
 use crate::code::FunctionKind;
 use crate::error::Result;
 use crate::plan::Position;
@@ -56,6 +57,8 @@ pub(crate) enum Rows {
     },
     /// A call of TUMBLE or its kin.
     Windowed(Syntax),
+    /// A call of PAGE_RANK or its kin.
+    Graph(String, Vec<Syntax>),
     Matched(Box<Factor>, Box<MatchRecognize>),
 }
 
@@ -129,6 +132,8 @@ impl Cursor<'_, '_> {
         let name = text.to_ascii_uppercase();
         if let Some(function) = self.declared(&name, FunctionKind::Table) {
             return Ok(Rows::Unnest { collection: self.foreign_call(function, position)?, with_ordinality: false });
+        } else if ALGORITHMS.contains(&name.as_str()) {
+            return Ok(Rows::Graph(name, self.bracketed(|cursor| cursor.list(Self::unnamed_table_argument))?));
         } else if !matches!(name.as_str(), "CUMULATE" | "HOP" | "SESSION" | "TUMBLE") {
             return Err(position.unsupported(format!("the table function {name}")));
         }

@@ -11,6 +11,7 @@ use super::call::built_in_names;
 use super::cursor::Cursor;
 use super::dialect::Flink;
 use super::tokens::tokenize;
+use crate::built_in;
 use crate::code::{Function, FunctionKind, Signature};
 use crate::error::{Notices, Result};
 use crate::types::SqlType;
@@ -37,21 +38,26 @@ fn statements(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &[TokenWithSpan]
 
 /// In upper case, each word before a bracket that no declaration has.
 pub(crate) fn undeclared_calls(text: &str) -> BTreeSet<String> {
-    let tokens = tokenize(text, &mut Notices::default()).unwrap_or_default();
-    let calls = tokens.windows(2).filter(|pair| pair[1].token == Token::LParen).filter_map(|pair| word(&pair[0]));
-    &calls.collect::<BTreeSet<_>>() - &statements(&tokens).filter_map(declared_name).collect()
+    undeclared_among(&tokenize(text, &mut Notices::default()).unwrap_or_default())
 }
 
-/// The declarations, and the tokens of all other statements.
+fn undeclared_among(tokens: &[TokenWithSpan]) -> BTreeSet<String> {
+    let calls = tokens.windows(2).filter(|pair| pair[1].token == Token::LParen).filter_map(|pair| word(&pair[0]));
+    &calls.collect::<BTreeSet<_>>() - &statements(tokens).filter_map(declared_name).collect()
+}
+
+/// The declarations, with those of the built-in functions that it calls, and the tokens of all other statements.
 pub(super) fn take_functions(tokens: Vec<TokenWithSpan>) -> Result<(Vec<Arc<Function>>, Vec<TokenWithSpan>)> {
     let (mut functions, mut others, dialect) = (Vec::<Arc<Function>>::new(), Vec::new(), Flink::default());
+    let parse = |tokens| {
+        Cursor { parser: &mut Parser::new(&dialect).with_tokens_with_locations(tokens), dialect: &dialect }.function()
+    };
     for statement in statements(&tokens) {
         if declared_name(statement).is_none() {
             others.extend_from_slice(statement);
             continue;
         }
-        let mut parser = Parser::new(&dialect).with_tokens_with_locations(statement.to_vec());
-        let function = Cursor { parser: &mut parser, dialect: &dialect }.function()?;
+        let function = parse(statement.to_vec())?;
         let name = function.signature.name.as_str();
         if built_in_names().chain(functions.iter().map(|it| it.signature.name.as_str())).any(|known| known == name) {
             return Err(function.position.error(format!("the function {name} already exists")));
@@ -60,6 +66,11 @@ pub(super) fn take_functions(tokens: Vec<TokenWithSpan>) -> Result<(Vec<Arc<Func
         }
         functions.push(Arc::new(function));
         others.extend(statement.last().cloned());
+    }
+    let called = undeclared_among(&tokens);
+    for entry in built_in::FUNCTIONS.iter().filter(|(name, ..)| called.contains(*name)) {
+        let function = parse(tokenize(&built_in::declaration(entry), &mut Notices::default())?)?;
+        functions.push(Arc::new(Function { built_in: Some(entry.2.clone()), ..function }));
     }
     Ok((functions, others))
 }
@@ -86,7 +97,8 @@ impl Cursor<'_, '_> {
         if *self.peek(0) != Token::EOF {
             self.expect_token(&Token::SemiColon)?;
         }
-        Ok(Function { slot: Slot::new(&name), signature: Signature { name, kind, parameters, result }, position })
+        let (slot, signature) = (Slot::new(&name), Signature { name, kind, parameters, result });
+        Ok(Function { slot, signature, position, built_in: None })
     }
 
     pub(super) fn declared(&self, name: &str, kind: FunctionKind) -> Option<Arc<Function>> {
