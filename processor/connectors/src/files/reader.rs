@@ -229,7 +229,10 @@ impl LineReader {
             }
             return Ok(None);
         }
-        let rest = self.ahead.split_off(end);
+        // What follows a chosen record can have any size. Growing that would copy it, and scatter the allocator's pages.
+        let mut rest = Vec::with_capacity(if from <= end { target_bytes } else { 0 });
+        rest.extend_from_slice(&self.ahead[end..]);
+        self.ahead.truncate(end);
         Ok(Some(Chunk {
             bytes: mem::replace(&mut self.ahead, rest),
             line_end: self.line_end,

@@ -1,16 +1,17 @@
 //! Cuts files after records that are chosen by their own bytes, so that an edit moves no cut far from it.
 
+use std::hash::BuildHasher;
 use std::io;
 
+use foldhash::quality::FixedState;
 use trift_connectors::{Chunk, LineReader, SourceSpec};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::Work;
 use super::outline::{Outline, Span};
 
 /// A chunk's least size, the mean of what follows until a record is chosen, and its greatest size, all in pieces.
 /// Records are hashed only past the least size. The larger that is, the longer cuts take to fall in step after an edit.
-const LEAST: usize = 4;
+const LEAST: usize = 6;
 const MEAN_REST: usize = 2;
 const MOST: usize = 24;
 
@@ -78,7 +79,7 @@ fn cut(reader: &mut LineReader, piece_bytes: usize) -> io::Result<Vec<Chunk>> {
     while !is_cut {
         let is_last = |end: usize, record: &[u8]| {
             is_cut = len + end >= MOST * piece_bytes
-                || xxh3_64(record) < chance_of_a_byte.saturating_mul(record.len() as u64);
+                || FixedState::default().hash_one(record) < chance_of_a_byte.saturating_mul(record.len() as u64);
             is_cut
         };
         let Some(piece) = reader.next_chunk_until(piece_bytes, (LEAST * piece_bytes).saturating_sub(len), is_last)?
