@@ -42,7 +42,7 @@ def paced_latencies(folder: Path, block_bytes: int, per_s: int, seconds: float) 
 
 
 def wait_until_calm(folder: Path) -> None:
-    """A virtual disk can stall for a minute after gigabytes of files or memory were freed, whoever writes to it."""
+    """A virtual disk can keep stalling after gigabytes of files or memory were freed, whoever writes to it."""
     os.sync()
     if not any(max(paced_latencies(folder, 1000, 200, CALM_FOR_S)) < STALL_S for _ in range(CALM_TRIES)):
         progress("The disk keeps stalling, which the latencies will show")
