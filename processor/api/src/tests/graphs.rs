@@ -75,6 +75,18 @@ fn results<T: Data, U: Data>(input: Vec<T>, build: impl FnOnce(Stream<T>) -> Str
     driver.output("print")
 }
 
+#[test]
+fn a_graph_in_rust_has_weights_and_directions() {
+    let edges = || vec![(1_u32, 2_u32, 5.0), (1, 3, 1.0), (3, 2, 1.0), (4, 1, 2.0)];
+    let directed = results(edges(), |edges| Graph::weighted(edges).shortest_paths(1));
+    assert_eq!(directed, Ok(vec![(1, 0.0), (2, 2.0), (3, 1.0)]));
+    let undirected = results(edges(), |edges| Graph::weighted(edges).undirected().shortest_paths(2));
+    assert_eq!(undirected, Ok(vec![(1, 2.0), (2, 0.0), (3, 1.0), (4, 4.0)]));
+    let ranks = results(edges(), |edges| Graph::weighted(edges).page_rank(0.85)).unwrap();
+    let naive = naive_ranks(&edges(), &[1, 2, 3, 4]);
+    assert!(ranks.len() == 4 && ranks.iter().zip(naive).all(|((_, own), rank)| (own - rank).abs() < 1e-7), "{ranks:?}");
+}
+
 /// Marks what a marked vertex leads to, and counts its updates. It panics at the vertex 13,000.
 struct Reach(&'static AtomicU64);
 
