@@ -30,9 +30,9 @@ pub(crate) fn code_of(built_in: &BuiltIn) -> Code {
         BuiltIn::TrainLinear => Code::Aggregate(&*LINEAR),
         BuiltIn::TrainLogistic => Code::Aggregate(&*LOGISTIC),
         BuiltIn::TrainKMeans => Code::Aggregate(&*K_MEANS),
-        BuiltIn::Predict => scalar(|(model, numbers, categories): Call<Model>| {
-            model.predict(&features(numbers, categories)).unwrap_or_else(|fault| refuse(fault.to_string()))
-        }),
+        BuiltIn::Predict => {
+            scalar(|(model, numbers, categories): Call<Model>| or_refuse(model.predict(&features(numbers, categories))))
+        }
         BuiltIn::Graph { algorithm, has_text_vertices: true } => graph::<String>(algorithm.clone()),
         BuiltIn::Graph { algorithm, has_text_vertices: false } => graph::<i64>(algorithm.clone()),
     }
@@ -46,7 +46,7 @@ fn features(numbers: Vec<Option<f64>>, categories: Vec<Option<String>>) -> Vec<V
 }
 
 fn summary<T>(task: Task, label: Option<f64>, (_, numbers, categories): Call<T>) -> Summary {
-    Summary::of(task, label, features(numbers, categories)).unwrap_or_else(|fault| refuse(fault.to_string()))
+    or_refuse(Summary::of(task, label, features(numbers, categories)))
 }
 
 fn training<T: Data>(of: fn(Call<T>) -> Summary) -> Accumulating<Summary> {

@@ -26,8 +26,8 @@ pub(crate) fn refuse(reason: String) -> ! {
     panic::resume_unwind(Box::new(Interruption::Refusal(reason)))
 }
 
-pub(crate) fn or_refuse<T>(outcome: Result<T, String>) -> T {
-    outcome.unwrap_or_else(|reason| refuse(reason))
+pub(crate) fn or_refuse<T>(outcome: Result<T, impl ToString>) -> T {
+    outcome.unwrap_or_else(|reason| refuse(reason.to_string()))
 }
 
 /// Calls the engine from within a guard.

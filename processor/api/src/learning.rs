@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trift_learn::{BadExample, MAX_CLUSTERS, MAX_FEATURES, Model, Summary, Task, Value};
 
 use crate::aggregate::Fold;
-use crate::guard::refuse;
+use crate::guard::or_refuse;
 use crate::keyed::Keyed;
 use crate::table::Table;
 use crate::types::Key;
@@ -134,8 +134,7 @@ impl<T: 'static> Fold<T> for Training<T> {
     }
 
     fn lift(&self, value: T) -> Summary {
-        let summary = Summary::of(self.task, (self.label)(&value), self.features.of(&value));
-        summary.unwrap_or_else(|fault| refuse(fault.to_string()))
+        or_refuse(Summary::of(self.task, (self.label)(&value), self.features.of(&value)))
     }
 
     fn merge(&self, summary: &mut Summary, later: Summary) {

@@ -10,7 +10,7 @@ const CANDIDATES: usize = 6;
 const MAX_ROUNDS: usize = 30;
 
 fn scaled(points: &[Point], scalings: &[Scaling]) -> Vec<DVector<f64>> {
-    let of = |point: &Point, term: usize| (point.values[term] - scalings[term].mean) / scalings[term].scale;
+    let of = |point: &Point, term: usize| scalings[term].apply(point.values[term]);
     points.iter().map(|point| DVector::from_fn(scalings.len(), |term, _| of(point, term))).collect()
 }
 

@@ -84,7 +84,7 @@ pub(crate) fn logistic(summary: &Summary, scalings: &[Scaling]) -> Fit {
     let (points, terms) = (&summary.points, scalings.len());
     // The last column is the intercept's.
     let design = DMatrix::from_fn(points.len(), terms + 1, |point, term| {
-        scalings.get(term).map_or(1.0, |scaling| (points[point].values[term] - scaling.mean) / scaling.scale)
+        scalings.get(term).map_or(1.0, |scaling| scaling.apply(points[point].values[term]))
     });
     let within = scaled_curvature(summary, scalings, terms + 1);
     let penalty = |term| scalings.get(term).map_or(INTERCEPT_PENALTY, |it| logistic_penalty(summary, term, it));

@@ -61,6 +61,12 @@ pub(crate) struct Fit {
     pub(crate) centers: Vec<Vec<f64>>,
 }
 
+impl Scaling {
+    pub(crate) fn apply(&self, value: f64) -> f64 {
+        (value - self.mean) / self.scale
+    }
+}
+
 impl Point {
     /// What a squared distance between the two counts for in their scatter.
     pub(crate) fn reduced_weight(&self, other: &Self) -> f64 {

@@ -76,6 +76,9 @@ fn decode(body: &[u8]) -> Option<Vec<Span>> {
 
 /// The first of `spans`, as far as the file has their bytes and the store their results.
 fn standing_prefix(work: &Work<'_>, file: &File, start: &Xxh3, spans: &[Span]) -> Result<Vec<Span>, Setback> {
+    if spans.is_empty() {
+        return Ok(Vec::new());
+    }
     let (next, end) = (AtomicUsize::new(0), AtomicUsize::new(spans.len()));
     work.share(|| {
         let mut block = vec![0; BLOCK_BYTES];
